@@ -1,0 +1,149 @@
+//! What a handler gets, and what it answers.
+
+use serde::{Deserialize, Serialize};
+
+use crate::encoding::is_default;
+use crate::{Call, Name, Pattern, QueueName, QueueStatus, Refusal, Span, Tid, Unit, limits};
+
+/// Numbers the right to run something. A later attempt has a higher fence, and only the latest counts.
+pub type Fence = u64;
+
+/// One attempt at one unit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub client: Name,
+    pub tid: Tid,
+    pub queues: Vec<Place>,
+    pub attempt: u32,
+    pub fence: Fence,
+    pub user: Name,
+    pub calls: Vec<Call>,
+}
+
+/// A unit's place in a queue. Sequence numbers rise, with gaps.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub name: QueueName,
+    pub sequence: u64,
+}
+
+/// The units that a work process has in hand, in order, and the terms on which it runs them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Task {
+    pub fence: Fence,
+    pub deliveries: Vec<Delivery>,
+    pub timeout: Span,
+    pub lost_after: Span,
+}
+
+/// How a task ended.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outcome {
+    pub fence: Fence,
+    /// How many of the task's units are done, counted from the first.
+    pub done: usize,
+    /// Why the unit after those is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    /// Units that commit together with the done ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub follow_ups: Vec<Unit>,
+}
+
+impl Outcome {
+    pub fn failed(fence: Fence, failure: Failure) -> Self {
+        Self { fence, failure: Some(failure), ..Self::default() }
+    }
+}
+
+/// Why an attempt did not finish its unit.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub text: String,
+    /// The handler asks for no retry before this has passed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_after: Span,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// ARETRY: retried.
+    Temporary,
+    /// CPICERR: the handler was not reached, or asked to run once again. Retried.
+    Unreached,
+    /// ANORETRY: blocks the queue.
+    Serious,
+    /// SYSFAIL: blocks the queue.
+    Crash,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, text: impl Into<String>) -> Self {
+        let mut text = text.into();
+        text.truncate(text.floor_char_boundary(limits::ERROR_BYTES));
+        Self { kind, text, retry_after: Span(0) }
+    }
+
+    /// Adds as much of the end of a program's or an endpoint's output as fits.
+    pub fn with_detail(self, output: &[u8]) -> Self {
+        let output = String::from_utf8_lossy(output);
+        let (output, room) = (output.trim(), limits::ERROR_BYTES.saturating_sub(self.text.len() + 2));
+        match &output[output.ceil_char_boundary(output.len().saturating_sub(room))..] {
+            "" => self,
+            end => Self { text: format!("{}: {end}", self.text), ..self },
+        }
+    }
+
+    pub fn crash(text: impl Into<String>) -> Self {
+        Self::new(FailureKind::Crash, text)
+    }
+
+    pub fn unreached(text: impl Into<String>) -> Self {
+        Self::new(FailureKind::Unreached, text)
+    }
+
+    pub fn timed_out(timeout: Span) -> Self {
+        Self::crash(format!("cancelled after the timeout of {timeout}"))
+    }
+
+    pub fn bad_follow_up(refusal: &Refusal) -> Self {
+        Self::crash(format!("the handler returned a unit that is refused: {refusal}"))
+    }
+
+    pub fn lease_lapsed(lost_after: Span) -> Self {
+        Self::unreached(format!("cancelled after {lost_after} without contact with the cluster"))
+    }
+}
+
+impl FailureKind {
+    pub fn is_retried(self) -> bool {
+        matches!(self, Self::Temporary | Self::Unreached)
+    }
+
+    pub fn status(self, retry_pending: bool) -> QueueStatus {
+        match self {
+            Self::Temporary if retry_pending => QueueStatus::Aretry,
+            Self::Temporary | Self::Serious => QueueStatus::Anoretry,
+            Self::Unreached => QueueStatus::Cpicerr,
+            Self::Crash => QueueStatus::Sysfail,
+        }
+    }
+}
+
+/// Chosen at random by a worker when it starts.
+pub type WorkerId = u64;
+
+/// What a worker offers to each node that it attaches to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Offer {
+    pub worker: WorkerId,
+    pub client: Name,
+    pub functions: Vec<Pattern>,
+    /// Tasks at once, over all nodes. A worker that is stopping offers 0.
+    pub concurrency: u32,
+}

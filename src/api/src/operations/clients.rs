@@ -1,0 +1,60 @@
+//! Clients: the tenants of a cluster.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Name;
+use crate::keyword::keywords;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct CreateClient {
+    pub name: Name,
+}
+
+/// Deletes a client with all its queues, runs and definitions, and cancels its running work.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct DeleteClient {
+    pub name: Name,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListClients {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClientInfo {
+    pub name: Name,
+    pub queues: u64,
+    pub units: u64,
+    /// Since the client was created.
+    pub totals: Totals,
+    pub scheduler: SchedulerInfo,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub units_sent: u64,
+    pub units_done: u64,
+    pub attempts_failed: u64,
+    pub runs_finished: u64,
+    pub runs_canceled: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SchedulerInfo {
+    pub client: Name,
+    /// The node that leads it.
+    pub node: Option<Name>,
+    pub status: SchedulerStatus,
+}
+
+keywords!("UPPERCASE" SchedulerStatus {
+    /// Nothing is running, and nothing waits for a work process.
+    Inactive,
+    Active,
+    /// Work is ready, and no work process is free for it.
+    Waiting,
+});

@@ -1,0 +1,56 @@
+//! The cluster as a whole.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, SchedulerInfo};
+
+/// Answers also without a majority, with what the node knows.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShowCluster {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClusterInfo {
+    /// None if the answering node cannot confirm one with a majority.
+    pub leader: Option<Name>,
+    pub nodes: Vec<NodeInfo>,
+    pub schedulers: Vec<SchedulerInfo>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub name: Name,
+    pub address: String,
+    pub alive: bool,
+    pub dialog: Usage,
+    pub background: Usage,
+    pub workers: usize,
+}
+
+/// Of a node's work processes of one kind.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub busy: u32,
+    pub total: u32,
+}
+
+/// Compares the replicas' data at one log index.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct VerifyCluster {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Verified {
+    /// Every node answered, with the same hash.
+    pub agree: bool,
+    pub index: u64,
+    pub nodes: Vec<NodeHash>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeHash {
+    pub name: Name,
+    pub hash: Option<String>,
+    /// Why there is no hash.
+    pub error: Option<String>,
+}

@@ -1,0 +1,131 @@
+//! Everything that can be asked of a cluster.
+//!
+//! An operation's struct is the SDK's request, the command line's arguments and the log's command. To add one, write
+//! its struct, add it to the list below, and give it a rule in `quorun-machine`.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+mod clients;
+mod cluster;
+mod definitions;
+mod queues;
+mod runs;
+mod units;
+
+pub use clients::*;
+pub use cluster::*;
+pub use definitions::*;
+pub use queues::*;
+pub use runs::*;
+pub use units::*;
+
+use crate::Definition;
+
+/// The list of operations, handed to the macro `$then`.
+///
+/// Changes go through the log. Queries read the state, linearizably. Probes ask one node what it sees.
+#[macro_export]
+macro_rules! operations {
+    ($then:ident) => {
+        $then! {
+            Change {
+                "client.create" CreateClient -> (),
+                "client.delete" DeleteClient -> (),
+                "definition.apply" Apply -> Applied,
+                "job.submit" SubmitJob -> Submitted,
+                "queue.activate" ActivateQueues -> Swept,
+                "run.cancel" CancelRun -> RunInfo,
+                "unit.send" SendUnits -> SendReply,
+            }
+            Query {
+                "client.list" ListClients -> Vec<ClientInfo>,
+                "definition.list" ListDefinitions -> Vec<Definition>,
+                "queue.list" ListQueues -> Page<QueueInfo, $crate::QueueName>,
+                "queue.show" ShowQueue -> QueueInfo,
+                "queue.wait" AwaitEmpty -> (),
+                "run.list" ListRuns -> Page<RunInfo, RunId>,
+                "run.log" ReadLog -> LogPage,
+                "run.show" ShowRun -> RunInfo,
+                "run.wait" AwaitRun -> RunInfo,
+                "sweep.wait" AwaitSweep -> Swept,
+            }
+            Probe {
+                "cluster.status" ShowCluster -> ClusterInfo,
+                "cluster.verify" VerifyCluster -> Verified,
+            }
+        }
+    };
+}
+
+macro_rules! declare {
+    ($($kind:ident { $($name:literal $operation:ident -> $reply:ty,)* })*) => {
+        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Request {
+            $($kind($kind),)*
+        }
+
+        $(
+            #[derive(Debug, Clone, Serialize, Deserialize)]
+            pub enum $kind {
+                $(#[serde(rename = $name)] $operation($operation),)*
+            }
+
+            $(impl Operation for $operation {
+                const NAME: &str = $name;
+                type Reply = $reply;
+                fn into_request(self) -> Request {
+                    Request::$kind($kind::$operation(self))
+                }
+            })*
+        )*
+    };
+}
+
+operations!(declare);
+
+pub trait Operation {
+    const NAME: &str;
+    type Reply: Serialize + DeserializeOwned;
+    fn into_request(self) -> Request;
+}
+
+/// Part of a listing. It may be empty and still have a next page, since the work for one page is bounded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Page<Row, Cursor> {
+    pub rows: Vec<Row>,
+    pub next: Option<Cursor>,
+}
+
+/// A query that answers in pages.
+pub trait Listing: Operation<Reply = Page<Self::Row, Self::Cursor>> + Clone {
+    type Row;
+    type Cursor;
+    /// Where the page starts.
+    fn cursor(&mut self) -> &mut Option<Self::Cursor>;
+}
+
+macro_rules! listings {
+    ($($operation:ident: $row:ty, $cursor:ty;)*) => {$(
+        impl Listing for $operation {
+            type Row = $row;
+            type Cursor = $cursor;
+            fn cursor(&mut self) -> &mut Option<$cursor> {
+                &mut self.from
+            }
+        }
+    )*};
+}
+
+listings! {
+    ListQueues: QueueInfo, crate::QueueName;
+    ListRuns: RunInfo, RunId;
+}
+
+/// Numbers a producer's request, so that the cluster can tell a resend from a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub producer: u64,
+    pub number: u64,
+}

@@ -1,0 +1,70 @@
+//! Why a request was not carried out.
+
+use serde::{Deserialize, Serialize};
+
+/// A refusal changes nothing, except that [`RefusalKind::Unavailable`] and [`RefusalKind::OutcomeUnknown`] leave
+/// open whether the request took effect.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub message: String,
+    /// The next step, usually a command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefusalKind {
+    Invalid,
+    TooLarge,
+    NotFound,
+    /// The request is well formed, but the present state does not allow it.
+    Conflict,
+    Denied,
+    /// What a query waits for has not happened yet.
+    NotYet,
+    /// No node answered, or it has no majority, or it is busy.
+    Unavailable,
+    OutcomeUnknown,
+}
+
+impl Refusal {
+    pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::Invalid, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::NotFound, message)
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::Conflict, message)
+    }
+
+    pub fn not_yet(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::NotYet, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::Unavailable, message)
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+/// Quotes a word for a POSIX shell, so that a hint can be pasted whatever a name holds.
+pub fn quoted(word: impl std::fmt::Display) -> String {
+    let word = word.to_string();
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=@+,".contains(c)) {
+        return word;
+    }
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

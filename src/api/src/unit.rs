@@ -1,0 +1,169 @@
+//! What producers send: calls, grouped into units, grouped into transactions.
+
+use std::collections::BTreeSet;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
+
+use crate::{Name, QueueName, Refusal, Tid, Time, limits};
+
+/// JSON, kept as it was written, or bytes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Payload {
+    Json(Bytes),
+    Bytes(Bytes),
+}
+
+impl Payload {
+    pub fn json(data: &(impl Serialize + ?Sized)) -> Result<Self, Refusal> {
+        let json =
+            serde_json::to_vec(data).map_err(|error| Refusal::invalid(format!("the data is not JSON: {error}")))?;
+        Ok(Self::Json(json.into()))
+    }
+
+    /// From the two fields that carry a payload in JSON documents. With neither, it is JSON's `null`.
+    pub fn from_fields(data: Option<&RawValue>, base64: Option<&str>) -> Result<Self, Refusal> {
+        match (data, base64) {
+            (Some(_), Some(_)) => Err(Refusal::invalid("give either data or bytes, not both")),
+            (data, None) => Ok(Self::Json(Bytes::copy_from_slice(data.map_or("null", RawValue::get).as_bytes()))),
+            (None, Some(base64)) => match BASE64_STANDARD.decode(base64) {
+                Ok(bytes) => Ok(Self::Bytes(bytes.into())),
+                Err(error) => Err(Refusal::invalid(format!("bytes is not base64: {error}"))),
+            },
+        }
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        match self {
+            Self::Json(bytes) | Self::Bytes(bytes) => bytes,
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_slice(self.bytes())
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        match self {
+            Self::Bytes(_) => Ok(()),
+            Self::Json(json) => match serde_json::from_slice::<&RawValue>(json) {
+                Ok(_) => Ok(()),
+                Err(error) => Err(Refusal::invalid(format!("the data is not JSON: {error}"))),
+            },
+        }
+    }
+}
+
+/// A function's name and its payload.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct Call {
+    pub function: Name,
+    pub payload: Payload,
+}
+
+/// How a call looks in JSON.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct JsonCall<Data> {
+    function: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Data>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<String>,
+}
+
+impl Serialize for Call {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return Call::serialize(self, serializer);
+        }
+        let (data, bytes) = match &self.payload {
+            Payload::Json(json) => (Some(serde_json::from_slice::<&RawValue>(json).map_err(ser::Error::custom)?), None),
+            Payload::Bytes(bytes) => (None, Some(BASE64_STANDARD.encode(bytes))),
+        };
+        JsonCall { function: self.function.clone(), data, bytes }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Call {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return Call::deserialize(deserializer);
+        }
+        let JsonCall::<Box<RawValue>> { function, data, bytes } = JsonCall::deserialize(deserializer)?;
+        let payload = Payload::from_fields(data.as_deref(), bytes.as_deref()).map_err(de::Error::custom)?;
+        Ok(Self { function, payload })
+    }
+}
+
+/// One or more calls that a handler gets together.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unit {
+    pub calls: Vec<Call>,
+    /// With none, the unit runs in no order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<QueueName>,
+    /// With a TID of the sender's choice, sending the unit again changes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tid: Option<Tid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Time>,
+}
+
+impl Unit {
+    pub fn payload_bytes(&self) -> usize {
+        payload_bytes(&self.calls)
+    }
+
+    /// No less than the bytes that the unit takes in a request.
+    pub fn weight(&self) -> usize {
+        let calls = self.calls.iter().map(|call| call.function.len() + 40).sum::<usize>();
+        let queues = self.queues.iter().map(|queue| queue.len() + 2).sum::<usize>();
+        self.payload_bytes() + calls + queues + self.tid.as_deref().map_or(0, str::len) + 80
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        check_calls(&self.calls)?;
+        limits::TRANSACTION_PLACES.check(self.queues.len())?;
+        let mut seen = BTreeSet::new();
+        for queue in &self.queues {
+            if queue.is_nameless() {
+                return Err(Refusal::invalid(format!("{queue} is not a queue's name, since it holds a *")));
+            }
+            if self.queues.len() > 1 && !seen.insert(queue) {
+                return Err(Refusal::invalid(format!("the unit names queue {queue} twice")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn payload_bytes(calls: &[Call]) -> usize {
+    calls.iter().map(|call| call.payload.bytes().len()).sum()
+}
+
+/// Checks that these calls can make up a unit.
+pub fn check_calls(calls: &[Call]) -> Result<(), Refusal> {
+    if calls.is_empty() {
+        return Err(Refusal::invalid("a unit needs at least one call"));
+    }
+    limits::UNIT_CALLS.check(calls.len())?;
+    limits::UNIT_BYTES.check(payload_bytes(calls))?;
+    calls.iter().try_for_each(|call| call.payload.check())
+}
+
+/// Checks that these units can make up a transaction.
+pub fn check_transaction(units: &[Unit]) -> Result<(), Refusal> {
+    limits::TRANSACTION_UNITS.check(units.len())?;
+    units.iter().try_for_each(Unit::check)?;
+    limits::TRANSACTION_BYTES.check(units.iter().map(Unit::payload_bytes).sum())?;
+    limits::TRANSACTION_CALLS.check(units.iter().map(|unit| unit.calls.len()).sum())?;
+    limits::TRANSACTION_PLACES.check(units.iter().map(|unit| unit.queues.len()).sum())
+}

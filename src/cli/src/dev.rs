@@ -1,0 +1,119 @@
+//! `quorun dev`: a cluster on loopback, with no set-up. One node runs in this process, more in processes of their own.
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future;
+use quorun_api::{Refusal, quoted};
+use quorun_node::config::{self, Config};
+use quorun_sdk::{Connection, Profile, stop_signal};
+use tokio::process::Command;
+use tokio::sync::oneshot;
+
+use crate::output::{self, count};
+use crate::{cluster, serve};
+
+const FIRST_PORT: u16 = 7400;
+const START_WITHIN: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Dev {
+    /// Where the cluster keeps its data from one start to the next
+    #[arg(long, default_value = ".quorun")]
+    dir: PathBuf,
+    /// How many nodes a new cluster gets [default: 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=9))]
+    nodes: Option<u8>,
+}
+
+impl Dev {
+    pub async fn run(self) -> Result<()> {
+        let stopped = stop_signal()?;
+        let files = self.node_files()?;
+        let (ready, is_ready) = oneshot::channel();
+        let mut published = None;
+        let result = tokio::select! {
+            Err(error) = run_nodes(&files, ready) => Err(error),
+            Err(error) = self.announce(&files[0], is_ready, &mut published) => Err(error),
+            () = stopped => Ok(()),
+        };
+        // Another `quorun dev` may have taken the place since.
+        if let Some((file, profile)) = published
+            && fs::read(&file).is_ok_and(|found| found == profile)
+        {
+            fs::remove_file(file).ok();
+        }
+        serve::end(result)
+    }
+
+    fn node_files(&self) -> Result<Vec<PathBuf>> {
+        if !config::profile_file(&self.dir).exists() {
+            let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+            let ports = (FIRST_PORT..FIRST_PORT + 1000).step_by(2).filter(|port| is_free(*port) && is_free(port + 1));
+            let node = |(number, port)| Ok((format!("n{number}").parse()?, format!("127.0.0.1:{port}")));
+            let nodes = (1..=self.nodes.unwrap_or(1)).zip(ports).map(node).collect::<Result<Vec<_>>>()?;
+            config::init(&self.dir, &nodes, config::DIALOG, config::BACKGROUND)?;
+        }
+        let nodes = Config::read(&config::node_file(&self.dir, "n1"))?.nodes;
+        if self.nodes.is_some_and(|wanted| usize::from(wanted) != nodes.len()) {
+            let found = format!("{} holds a cluster of {}", self.dir.display(), count(nodes.len() as u64, "node"));
+            bail!(Refusal::conflict(found).hint("leave out --nodes, or choose another --dir"));
+        }
+        Ok(nodes.iter().map(|node| config::node_file(&self.dir, &node.name)).collect())
+    }
+
+    /// Once the cluster is up, makes its profile the default one, and says what to do next.
+    async fn announce(
+        &self,
+        first: &Path,
+        ready: oneshot::Receiver<()>,
+        published: &mut Option<(PathBuf, Vec<u8>)>,
+    ) -> Result<()> {
+        let Ok(()) = ready.await else { return Ok(()) };
+        let own = std::path::absolute(config::profile_file(&self.dir))?;
+        let status = cluster::await_healthy(&Connection::lazy(Profile::read(&own)?)?, START_WITHIN).await?;
+        if let Some(file) = Profile::dev_file() {
+            let profile = fs::read(&own)?;
+            match config::write_private(&file, &profile) {
+                Ok(()) => *published = Some((file, profile)),
+                Err(error) => output::note(format!("warning: {error:#}, so commands need --profile")),
+            }
+        }
+        println!(
+            "quorun is ready, with {} at {}",
+            count(status.nodes.len() as u64, "node"),
+            output::joined(status.nodes.iter().map(|node| &node.address), ", ")
+        );
+        println!("  profile  {}", quoted(own.display()));
+        println!("  metrics  http://{}/metrics", Config::read(first)?.http_address);
+        println!("In another terminal, try: quorun job submit --wait -- uname -a");
+        Ok(())
+    }
+}
+
+async fn run_nodes(files: &[PathBuf], ready: oneshot::Sender<()>) -> Result<()> {
+    if let [only] = files {
+        return Err(serve::run_node(only, "warn", || _ = ready.send(())).await);
+    }
+    // Users may kill one of these, to watch the others carry on.
+    let run = async |file: &PathBuf| {
+        let mut command = Command::new(env::current_exe()?);
+        command.args(["serve", "--end-with-parent", "--config"]).arg(file);
+        command.env("QUORUN_LOG", env::var("QUORUN_LOG").unwrap_or("warn,openraft=off,tarpc=off".to_owned()));
+        let status = command.status().await.context("cannot start a node")?;
+        anyhow::ensure!(status.code().is_none_or(|code| code == 0), "the node of {} failed", file.display());
+        if !status.success() {
+            output::note(format!(
+                "a node ended ({status}); to start it again: quorun serve --config {}",
+                quoted(file.display())
+            ));
+        }
+        Ok(())
+    };
+    ready.send(()).ok();
+    future::try_join_all(files.iter().map(run)).await?;
+    Err(anyhow!("all nodes have ended"))
+}

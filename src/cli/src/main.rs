@@ -1,0 +1,177 @@
+//! The `quorun` command. Each noun has a module, with its verbs and how their replies are printed.
+
+mod bench;
+mod clients;
+mod cluster;
+mod dev;
+mod handlers;
+mod output;
+mod queues;
+mod runs;
+mod send;
+mod serve;
+
+use std::error::Error as _;
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use quorun_api::{Name, Refusal, RefusalKind};
+use quorun_sdk::{Connection, Profile};
+
+use output::Output;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const EXAMPLES: &str = "\
+Examples:
+  quorun dev
+  quorun handler set log --function '*' -- sh -c 'cat >> /tmp/orders.jsonl'
+  quorun queue register 'ORDER_*'
+  quorun send ship --queue ORDER_17 --data '{\"order\": 17}'
+  quorun job submit --wait -- uname -a
+
+Exit status: 0 done; 1 refused or failed; 2 wrong usage; 3 cluster out of reach, or outcome unknown.";
+
+/// Ordered message queues and batch jobs, on a cluster that needs no database or broker
+#[derive(Parser)]
+#[command(name = "quorun", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Global options")]
+    context: Context,
+}
+
+#[derive(clap::Args)]
+struct Context {
+    /// The cluster's addresses and your token [default: $QUORUN_PROFILE, what `quorun dev` wrote, or
+    /// ~/.config/quorun/profile.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// The client to work in [default: $QUORUN_CLIENT, or default]
+    #[arg(long, global = true, value_name = "NAME")]
+    client: Option<Name>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Context {
+    fn profile(&self) -> Result<Profile, Refusal> {
+        let profile = Profile::find(self.profile.as_deref())?;
+        Ok(Profile { client: self.client.clone().or(profile.client), ..profile })
+    }
+
+    fn connect(&self) -> Result<Connection, Refusal> {
+        Ok(Connection::lazy(self.profile()?)?.with_patience(PATIENCE))
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a local cluster, with no set-up
+    Dev(dev::Dev),
+    /// Write the configuration of a new cluster
+    Init(serve::Init),
+    /// Run one node, in the foreground
+    Serve(serve::Serve),
+    /// Look at the cluster and its nodes
+    #[command(subcommand)]
+    Cluster(cluster::Verb),
+    /// Manage clients, the cluster's tenants
+    #[command(subcommand)]
+    Client(clients::Verb),
+    /// Say what runs a function
+    #[command(subcommand)]
+    Handler(handlers::Verb),
+    /// Send a unit, or a file of units
+    Send(send::Send),
+    /// Register, look at and operate queues
+    #[command(subcommand)]
+    Queue(queues::Verb),
+    /// Start jobs
+    #[command(subcommand)]
+    Job(runs::JobVerb),
+    /// Look at and cancel the runs of jobs
+    #[command(subcommand)]
+    Run(runs::RunVerb),
+    /// Measure the cluster, in a client of its own
+    Bench(bench::Bench),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    BenchWorker,
+    #[command(hide = true)]
+    Warden { lock: PathBuf },
+}
+
+impl Cli {
+    async fn run(self) -> Result<()> {
+        let Self { command, context } = self;
+        let output = context.output;
+        match command {
+            Command::Dev(dev) => dev.run().await,
+            Command::Init(init) => init.run(output),
+            Command::Serve(serve) => serve.run().await,
+            Command::Cluster(verb) => verb.run(&context.connect()?, output).await,
+            Command::Client(verb) => verb.run(&context.connect()?, output).await,
+            Command::Handler(verb) => verb.run(&context.connect()?, output).await,
+            Command::Send(send) => send.run(&context.connect()?, output).await,
+            Command::Queue(verb) => verb.run(&context.connect()?, output).await,
+            Command::Job(verb) => verb.run(&context.connect()?, output).await,
+            Command::Run(verb) => verb.run(&context.connect()?, output).await,
+            Command::Bench(bench) => bench.run(context.profile()?, output).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "quorun", &mut script);
+                Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+            }
+            Command::BenchWorker => bench::work(&context.connect()?).await,
+            Command::Warden { lock } => Ok(quorun_node::run_warden(&lock).await?),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A value over its limit is refused, here as by the cluster. Any other is wrong usage.
+        Err(error) => match error.source().and_then(|source| source.downcast_ref::<Refusal>()) {
+            Some(refusal) if refusal.kind == RefusalKind::TooLarge => return report(&refusal.clone().into()).into(),
+            _ => error.exit(),
+        },
+    };
+    // One thread is quickest: the work is serial, and a change of threads costs more than most steps of it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(cli.run());
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(|error| report(&error), |()| 0).into()
+}
+
+/// Prints an error with its next step, and returns the exit status.
+fn report(error: &anyhow::Error) -> u8 {
+    // The reader has seen enough, as `head` does.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return 0;
+    }
+    let refusal = error.downcast_ref::<Refusal>();
+    eprintln!("error: {}", output::printable(&format!("{error:#}")));
+    if let Some(hint) = refusal.and_then(|refusal| refusal.hint.as_ref()) {
+        eprintln!("  try: {}", output::printable(hint));
+    }
+    match refusal.map(|refusal| refusal.kind) {
+        Some(RefusalKind::Unavailable | RefusalKind::OutcomeUnknown) => 3,
+        _ => 1,
+    }
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    Cli::command().debug_assert();
+}

@@ -1,0 +1,87 @@
+//! Clients: creating, finding, listing and deleting them.
+
+use quorun_api::{ClientInfo, CreateClient, DeleteClient, ListClients, Name, Refusal, Totals};
+use serde::{Deserialize, Serialize};
+
+use super::scheduler::{self, Scheduler};
+use crate::Caller;
+use crate::operations::{Actor, Answers, Changes, unknown};
+use crate::state::{ClientId, State};
+use crate::work::claims;
+
+/// The first thing that a cluster numbers is its default client.
+pub const DEFAULT: ClientId = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Client {
+    pub name: Name,
+    pub scheduler: Scheduler,
+    /// When it last got a work process.
+    pub turn: u64,
+    pub queues: u64,
+    pub units: u64,
+    pub totals: Totals,
+}
+
+pub fn id_of(state: &State, name: &Name) -> Result<ClientId, Refusal> {
+    let known = state.client_ids.keys().map(|name| &**name);
+    state.client_ids.get(name).copied().ok_or_else(|| unknown("client", name, known, "quorun client list"))
+}
+
+pub fn identify<'a>(state: &State, caller: &'a Caller) -> Result<Actor<'a>, Refusal> {
+    Ok(Actor { client: id_of(state, &caller.client)?, user: &caller.user })
+}
+
+pub fn update(state: &mut State, client: ClientId, change: impl FnOnce(&mut Client)) {
+    state.clients.get_mut(&client).map(change);
+}
+
+pub fn create(state: &mut State, name: Name) {
+    let id = state.next_number();
+    let (scheduler, totals) = Default::default();
+    state.client_ids.put(name.clone(), id);
+    state.clients.put(id, Client { name, scheduler, turn: 0, queues: 0, units: 0, totals });
+    scheduler::spread(state);
+}
+
+pub fn list(state: &State) -> Vec<ClientInfo> {
+    let info = |id: &ClientId| {
+        let client = state.clients.get(id)?;
+        let Client { name, queues, units, totals, .. } = client.clone();
+        Some(ClientInfo { name, queues, units, totals, scheduler: scheduler::info(state, *id, client) })
+    };
+    state.client_ids.values().filter_map(info).collect()
+}
+
+impl Changes for CreateClient {
+    fn apply(self, state: &mut State, _: Actor) -> Result<(), Refusal> {
+        if state.client_ids.contains_key(&self.name) {
+            return Err(Refusal::conflict(format!("client {} already exists", self.name)));
+        }
+        create(state, self.name);
+        Ok(())
+    }
+}
+
+impl Changes for DeleteClient {
+    fn apply(self, state: &mut State, _: Actor) -> Result<(), Refusal> {
+        let client = id_of(state, &self.name)?;
+        if client == DEFAULT {
+            return Err(Refusal::conflict("the default client cannot be deleted"));
+        }
+        let fences = state.claims.iter().filter(|(_, claim)| claim.client == client).map(|(fence, _)| *fence);
+        for fence in fences.collect::<Vec<_>>() {
+            claims::revoke(state, fence);
+        }
+        state.client_ids.remove(&self.name);
+        state.clients.remove(&client);
+        state.delete_rows_of(client);
+        Ok(())
+    }
+}
+
+impl Answers for ListClients {
+    fn answer(self, state: &State, _: Actor) -> Result<Vec<ClientInfo>, Refusal> {
+        Ok(list(state))
+    }
+}

@@ -1,0 +1,87 @@
+//! Each client's scheduler, and the node that leads it.
+//!
+//! Work is handed out by the machine itself, in the entry that makes it ready. The leading node supplies what the
+//! log cannot: it watches the client's timers and sweeps, and proposes a tick when one has a step to take.
+
+use std::collections::BTreeMap;
+
+use quorun_api::{Name, Refusal, SchedulerInfo, SchedulerStatus, Span};
+use serde::{Deserialize, Serialize};
+
+use super::clients::{self, Client};
+use super::timers::{self, NextTimers};
+use crate::Wakeup;
+use crate::queues::sweeps;
+use crate::state::{ClientId, State};
+use crate::work::dispatch;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Scheduler {
+    node: Option<Name>,
+    /// Rises at each move, so that the old leader's ticks are refused.
+    epoch: u64,
+    pub timers: NextTimers,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Tick {
+    client: ClientId,
+    epoch: u64,
+}
+
+/// The ticks that a node has to propose, and how long after the last log entry.
+pub type Agenda = Vec<(Span, Tick)>;
+
+pub fn agenda(state: &State, node: &Name) -> Agenda {
+    let led = state.clients.iter().filter(|(_, client)| client.scheduler.node.as_ref() == Some(node));
+    led.filter_map(|(&client, Client { scheduler, .. })| {
+        let due = if sweeps::any_pending(state, client) { Span(0) } else { scheduler.timers.due_in(state.clock())? };
+        Some((due, Tick { client, epoch: scheduler.epoch }))
+    })
+    .collect()
+}
+
+pub fn tick(state: &mut State, Tick { client, epoch }: Tick) -> Result<(), Refusal> {
+    if state.clients.get(&client).is_none_or(|client| client.scheduler.epoch != epoch) {
+        return Err(Refusal::conflict("the scheduler has moved"));
+    }
+    timers::fire_due(state, client);
+    sweeps::step_next(state, client);
+    Ok(())
+}
+
+pub fn wake(state: &mut State, client: ClientId) {
+    let node = state.clients.get(&client).and_then(|client| client.scheduler.node.clone());
+    state.wakeups.extend(node.map(Wakeup::Scheduler));
+}
+
+/// Moves schedulers off dead nodes, and evens them out over the living.
+pub fn spread(state: &mut State) {
+    let living = state.nodes.iter().filter(|(_, node)| node.alive);
+    let mut led: BTreeMap<Name, Vec<ClientId>> = living.map(|(name, _)| (name.clone(), Vec::new())).collect();
+    let mut homeless = Vec::new();
+    for (id, client) in state.clients.iter() {
+        client.scheduler.node.as_ref().and_then(|node| led.get_mut(node)).unwrap_or(&mut homeless).push(*id);
+    }
+    while let Some((least, count)) = led.iter().map(|(node, ids)| (node.clone(), ids.len())).min_by_key(|(_, n)| *n) {
+        let overloaded = || led.values_mut().filter(|ids| ids.len() > count + 1).max_by_key(|ids| ids.len())?.pop();
+        let Some(client) = homeless.pop().or_else(overloaded) else { break };
+        led.entry(least.clone()).or_default().push(client);
+        clients::update(state, client, |client| {
+            client.scheduler.node = Some(least);
+            client.scheduler.epoch += 1;
+        });
+        wake(state, client);
+    }
+}
+
+pub fn info(state: &State, id: ClientId, client: &Client) -> SchedulerInfo {
+    let status = if dispatch::is_starved(state, id) {
+        SchedulerStatus::Waiting
+    } else if state.load.is_busy(id) {
+        SchedulerStatus::Active
+    } else {
+        SchedulerStatus::Inactive
+    };
+    SchedulerInfo { client: client.name.clone(), node: client.scheduler.node.clone(), status }
+}

@@ -1,0 +1,68 @@
+//! What the log holds.
+
+use bytes::Bytes;
+use quorun_api::encoding::encode;
+use quorun_api::{Change, Fence, Name, Outcome, Refusal, Ticket, WorkerId};
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{clients, nodes, producers, scheduler};
+use crate::jobs::{log, runs};
+use crate::state::State;
+use crate::work::endings;
+use crate::{Exit, Output, Renewal, Tick, operations};
+
+/// The encoded reply of an operation.
+pub type Reply = Result<Bytes, Refusal>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Caller {
+    pub client: Name,
+    pub user: Name,
+}
+
+/// Every command is safe to propose again when its outcome is unknown.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Replies with an id for tickets.
+    OpenProducer,
+    Change {
+        caller: Caller,
+        ticket: Ticket,
+        change: Change,
+    },
+    Renew(Renewal),
+    Tick(Tick),
+    /// From a worker, or with none, from a node for its own handlers.
+    Report {
+        worker: Option<WorkerId>,
+        outcomes: Vec<Outcome>,
+    },
+    Output(Output),
+    EndRun {
+        fence: Fence,
+        exit: Exit,
+    },
+}
+
+impl Command {
+    pub(crate) fn apply(self, state: &mut State) -> Reply {
+        match self {
+            Self::OpenProducer => return Ok(encode(&producers::open(state))),
+            Self::Change { caller, ticket, change } => {
+                return producers::once(state, ticket, |state| {
+                    let actor = clients::identify(state, &caller)?;
+                    operations::apply(state, actor, change)
+                });
+            }
+            Self::Renew(renewal) => nodes::renew(state, renewal)?,
+            Self::Tick(tick) => scheduler::tick(state, tick)?,
+            Self::Report { worker, outcomes } => {
+                outcomes.into_iter().for_each(|outcome| endings::report(state, worker, outcome));
+            }
+            Self::Output(output) => log::append_output(state, output),
+            Self::EndRun { fence, exit } => runs::exited(state, fence, exit),
+        }
+        Ok(Bytes::new())
+    }
+}

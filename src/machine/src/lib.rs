@@ -1,0 +1,107 @@
+//! The replicated rules of quorun.
+//!
+//! A [`Machine`] applies the log's commands to an ordered key-value [`Store`]. It is synchronous and deterministic,
+//! with no clock, random source or I/O of its own, so every rule can be tested in microseconds and simulated from a
+//! seed. No input may make it panic: that would stop every replica, and again at each restart.
+
+mod cluster;
+mod command;
+mod definitions;
+mod jobs;
+mod operations;
+mod patterns;
+mod queues;
+mod state;
+mod work;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quorun_api::{Name, NodeInfo, Query, Refusal, SchedulerInfo};
+
+pub use cluster::clock::{Leader, Stamp};
+pub use cluster::nodes::Renewal;
+pub use cluster::scheduler::{Agenda, Tick};
+pub use command::{Caller, Command, Reply};
+pub use jobs::log::Output;
+pub use jobs::runs::{Exit, Program};
+pub use state::store::{MemoryStore, Rows, Store, Write};
+pub use work::assignments::{Assignment, Holder, Standing, Wakeup};
+
+use state::State;
+
+pub struct Machine {
+    state: State,
+}
+
+impl Machine {
+    pub fn open(store: Arc<dyn Store>) -> Self {
+        Self { state: State::open(store) }
+    }
+
+    /// Applies one log entry: its commands in order, and then the start of whatever can start.
+    pub fn apply(&mut self, stamp: Stamp, commands: impl IntoIterator<Item = Command>) -> Vec<Reply> {
+        cluster::clock::advance(&mut self.state, stamp);
+        let replies = commands.into_iter().map(|command| command.apply(&mut self.state)).collect();
+        work::dispatch::start_ready_work(&mut self.state);
+        replies
+    }
+
+    pub fn query(&self, caller: &Caller, query: Query) -> Result<Bytes, Refusal> {
+        operations::answer(&self.state, cluster::clients::identify(&self.state, caller)?, query)
+    }
+
+    /// How many rows have changed since [`Machine::take_writes`].
+    pub fn unwritten_rows(&self) -> usize {
+        self.state.unwritten_rows()
+    }
+
+    /// Hands over the changes held in memory. They must be in the store before the machine is used again.
+    ///
+    /// When this is called makes no difference to the result. A row that comes and goes between two calls, as most
+    /// units do, is never encoded or written.
+    pub fn take_writes(&mut self) -> Vec<Write> {
+        self.state.take_writes()
+    }
+
+    /// Who should look at the state, after the entries applied since the last call.
+    pub fn take_wakeups(&mut self) -> impl Iterator<Item = Wakeup> + use<> {
+        std::mem::take(&mut self.state.wakeups).into_iter()
+    }
+
+    /// The work given to `holder` with a fence above `after`, up to about `bytes` of payload.
+    pub fn assignments(&self, holder: &Holder, after: u64, bytes: usize) -> Vec<Assignment> {
+        work::assignments::newer_than(&self.state, holder, after, bytes)
+    }
+
+    /// Every claim that `holder` has, by fence.
+    pub fn standings(&self, holder: &Holder) -> Vec<(u64, Standing)> {
+        work::assignments::standings(&self.state, holder)
+    }
+
+    /// What the schedulers that `node` leads have to do.
+    pub fn agenda(&self, node: &Name) -> Agenda {
+        cluster::scheduler::agenda(&self.state, node)
+    }
+
+    /// How often `node` has started.
+    pub fn incarnation(&self, node: &Name) -> u64 {
+        self.state.nodes.get(node).map_or(0, |node| node.renewal.incarnation)
+    }
+
+    pub fn check_client(&self, client: &Name) -> Result<(), Refusal> {
+        cluster::clients::id_of(&self.state, client).map(drop)
+    }
+
+    pub fn node_info(&self, node: &Name, address: &str) -> NodeInfo {
+        cluster::nodes::info(&self.state, node, address)
+    }
+
+    pub fn clients(&self) -> Vec<quorun_api::ClientInfo> {
+        cluster::clients::list(&self.state)
+    }
+
+    pub fn schedulers(&self) -> Vec<SchedulerInfo> {
+        self.clients().into_iter().map(|client| client.scheduler).collect()
+    }
+}

@@ -1,0 +1,169 @@
+//! Stores units, and their places in queues.
+//!
+//! A unit's id is its sequence number in each of its queues. All queues so agree on one order, and units in several
+//! queues cannot wait for each other in a circle.
+
+use std::sync::Arc;
+
+use quorun_api::encoding::is_default;
+use quorun_api::{Call, Failure, Fence, Name, QueueName, Tid, Time};
+use serde::{Deserialize, Serialize};
+
+use super::tids;
+use crate::cluster::clients;
+use crate::cluster::clock::Elapsed;
+use crate::state::key::Range;
+use crate::state::{ClientId, State};
+use crate::work::lanes::{self, Spot};
+
+pub type UnitId = u64;
+
+/// A queue exists while it holds units.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Queue {
+    pub first: UnitId,
+    pub depth: u64,
+    /// It runs until it is empty, registered or not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub activated: bool,
+}
+
+/// A unit without its calls, which are stored apart and read only to deliver them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredUnit {
+    pub client: ClientId,
+    pub id: UnitId,
+    /// The TID, if it does not follow from the id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tid: Option<Tid>,
+    pub queues: Arc<[QueueName]>,
+    /// Each function that it calls, once.
+    pub functions: Arc<[Name]>,
+    pub user: Name,
+    pub sent: Time,
+    /// About the bytes that a delivery of it takes.
+    pub weight: usize,
+    /// In how many of its queues it is not yet first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub behind: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Time>,
+    /// How often it was handed out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempt: u32,
+    /// The failures that count against the registration's attempts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spent: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Box<Error>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Fence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spot: Option<Spot>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Error {
+    pub failure: Failure,
+    pub time: Time,
+    /// The fence of the attempt, which tells whether it came before or after a sweep's command.
+    pub fence: Fence,
+    pub retry_at: Option<Elapsed>,
+}
+
+impl StoredUnit {
+    pub fn tid(&self, state: &State) -> Tid {
+        self.tid.clone().unwrap_or_else(|| tids::generated(state, self.id))
+    }
+}
+
+/// The ids of a queue's units, from `from` on.
+pub fn positions<'a>(
+    state: &'a State,
+    client: ClientId,
+    queue: &QueueName,
+    from: UnitId,
+) -> impl Iterator<Item = UnitId> + use<'a> {
+    state.positions.scan(client, Range::under(queue).from(&(queue.clone(), from))).map(|((_, id), ())| id)
+}
+
+pub fn save(state: &mut State, unit: StoredUnit) {
+    state.units.put(unit.client, &unit.id.clone(), unit);
+}
+
+pub fn update_queue(state: &mut State, client: ClientId, name: &QueueName, change: impl FnOnce(&mut Queue)) {
+    if let Some(mut queue) = state.queues.get(client, name) {
+        change(&mut queue);
+        state.queues.put(client, name, queue);
+    }
+}
+
+/// Puts a new unit at the back of its queues. The caller settles it.
+pub fn push(state: &mut State, unit: &mut StoredUnit, calls: Arc<[Call]>) {
+    let (client, id) = (unit.client, unit.id);
+    for name in unit.queues.iter() {
+        state.positions.insert(client, &(name.clone(), id), ());
+        match state.queues.get(client, name) {
+            Some(queue) => {
+                unit.behind += 1;
+                state.queues.put(client, name, Queue { depth: queue.depth + 1, ..queue });
+            }
+            None => state.queues.insert(client, name, Queue { first: id, depth: 1, activated: false }),
+        }
+    }
+    state.calls.insert(client, &id, calls);
+    state.units.insert(client, &id, unit.clone());
+    clients::update(state, client, |client| {
+        client.units += 1;
+        client.queues += (unit.queues.len() - unit.behind) as u64;
+    });
+}
+
+/// Takes a unit out of all its queues. Returns the units that are now first in all of theirs, for the caller to settle.
+#[must_use]
+pub fn remove(state: &mut State, mut unit: StoredUnit) -> Vec<StoredUnit> {
+    let (client, id) = (unit.client, unit.id);
+    lanes::leave(state, client, unit.spot.take());
+    set_error(state, &mut unit, None);
+    state.units.remove(client, &id);
+    state.calls.remove(client, &id);
+
+    let (mut emptied, mut advanced) = (0, Vec::new());
+    for name in unit.queues.iter() {
+        state.positions.remove(client, &(name.clone(), id));
+        let Some(mut queue) = state.queues.get(client, name).filter(|queue| queue.depth > 1) else {
+            state.queues.remove(client, name);
+            emptied += 1;
+            continue;
+        };
+        queue.depth -= 1;
+        if queue.first == id {
+            queue.first = positions(state, client, name, id + 1).next().unwrap_or(id);
+            advanced.push(queue.first);
+        }
+        state.queues.put(client, name, queue);
+    }
+    clients::update(state, client, |client| {
+        client.units -= 1;
+        client.queues -= emptied;
+    });
+
+    advanced.sort_unstable();
+    let advance = |queues: &[UnitId]| {
+        let mut next = state.units.get(client, &queues[0])?;
+        next.behind -= queues.len();
+        save(state, next.clone());
+        (next.behind == 0).then_some(next)
+    };
+    advanced.chunk_by(UnitId::eq).filter_map(advance).collect()
+}
+
+/// Only a unit that is first in all its queues can have an error, so it is the error of each. The caller saves it.
+pub fn set_error(state: &mut State, unit: &mut StoredUnit, error: Option<Error>) {
+    match (&unit.error, &error) {
+        (None, Some(_)) => unit.queues.iter().for_each(|queue| state.failed.insert(unit.client, queue, ())),
+        (Some(_), None) => unit.queues.iter().for_each(|queue| state.failed.remove(unit.client, queue)),
+        _ => {}
+    }
+    unit.error = error.map(Box::new);
+}

@@ -1,0 +1,103 @@
+//! Keys as bytes that sort as their values do.
+
+use quorun_api::{Pattern, QueueName, Tid};
+
+use super::ClientId;
+
+pub trait Key: Sized {
+    fn write(&self, bytes: &mut Vec<u8>);
+    fn read(bytes: &mut &[u8]) -> Option<Self>;
+}
+
+impl Key for u64 {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.extend(self.to_be_bytes());
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some(Self::from_be_bytes(bytes.split_off(..8)?.try_into().ok()?))
+    }
+}
+
+/// Text holds no control character, so a zero byte can end it.
+macro_rules! text_keys {
+    ($($text:ty),*) => {$(
+        impl Key for $text {
+            fn write(&self, bytes: &mut Vec<u8>) {
+                bytes.extend(self.as_bytes());
+                bytes.push(0);
+            }
+
+            fn read(bytes: &mut &[u8]) -> Option<Self> {
+                let text = bytes.split_off(..bytes.iter().position(|byte| *byte == 0)?)?;
+                bytes.split_off_first();
+                str::from_utf8(text).ok()?.parse().ok()
+            }
+        }
+    )*};
+}
+
+text_keys!(QueueName, Tid);
+
+impl<A: Key, B: Key> Key for (A, B) {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.0.write(bytes);
+        self.1.write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some((A::read(bytes)?, B::read(bytes)?))
+    }
+}
+
+pub const PREFIX_BYTES: usize = 9;
+
+pub fn prefix(tag: u8, client: ClientId) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(48);
+    bytes.push(tag);
+    client.write(&mut bytes);
+    bytes
+}
+
+/// The keys of one client that start with some bytes, from a cursor on.
+#[derive(Default)]
+pub struct Range {
+    pub(super) within: Vec<u8>,
+    pub(super) from: Vec<u8>,
+}
+
+impl Range {
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// The keys whose first part is `first`.
+    pub fn under(first: &impl Key) -> Self {
+        let mut range = Self::all();
+        first.write(&mut range.within);
+        range
+    }
+
+    /// The keys whose first part is a name that matches.
+    pub fn matching(pattern: &Pattern) -> Self {
+        let within = pattern.stem().bytes().chain(pattern.is_exact().then_some(0)).collect();
+        Self { within, from: Vec::new() }
+    }
+
+    /// Starts at a known key. Without one, the store may have to step over many deleted rows.
+    pub fn from<'a, K: Key + 'a>(mut self, key: impl Into<Option<&'a K>>) -> Self {
+        key.into().inspect(|key| key.write(&mut self.from));
+        self
+    }
+}
+
+/// The least key above all that start with `prefix`, which starts with a tag below 255.
+pub fn successor(mut prefix: Vec<u8>) -> Vec<u8> {
+    while let Some(last) = prefix.pop() {
+        if last < u8::MAX {
+            prefix.push(last + 1);
+            break;
+        }
+    }
+    prefix
+}

@@ -1,0 +1,105 @@
+//! A table of any size: its rows are in the store, under the changes that are not yet written.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use itertools::{EitherOrBoth, Itertools};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::key::{self, Key, Range};
+use super::store::{self, Store, Write};
+use super::{ClientId, Stored};
+
+pub struct Table<K, V> {
+    tag: u8,
+    store: Arc<dyn Store>,
+    changes: BTreeMap<Vec<u8>, Change<V>>,
+    key: PhantomData<K>,
+}
+
+struct Change<V> {
+    row: Option<V>,
+    /// The store has no row with this key, so removing this one leaves nothing to write.
+    new: bool,
+}
+
+impl<K: Key, V: Clone + Serialize + DeserializeOwned> Table<K, V> {
+    fn key(&self, client: ClientId, key: &K) -> Vec<u8> {
+        let mut bytes = key::prefix(self.tag, client);
+        key.write(&mut bytes);
+        bytes
+    }
+
+    pub fn get(&self, client: ClientId, key: &K) -> Option<V> {
+        let key = self.key(client, key);
+        match self.changes.get(&key) {
+            Some(change) => change.row.clone(),
+            None => self.store.get(&key).map(|row| store::decode(&*self.store, &key, &row)),
+        }
+    }
+
+    /// Adds a row that the caller knows does not exist.
+    pub fn insert(&mut self, client: ClientId, key: &K, row: V) {
+        debug_assert!(self.get(client, key).is_none(), "table {} already has the row", self.tag);
+        self.set(client, key, row, true);
+    }
+
+    pub fn put(&mut self, client: ClientId, key: &K, row: V) {
+        self.set(client, key, row, false);
+    }
+
+    fn set(&mut self, client: ClientId, key: &K, row: V, new: bool) {
+        self.changes.entry(self.key(client, key)).or_insert(Change { row: None, new }).row = Some(row);
+    }
+
+    pub fn remove(&mut self, client: ClientId, key: &K) {
+        match self.changes.entry(self.key(client, key)) {
+            Entry::Occupied(change) if change.get().new => drop(change.remove()),
+            entry => drop(entry.insert_entry(Change { row: None, new: false })),
+        }
+    }
+
+    pub fn scan(&self, client: ClientId, range: Range) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        let prefix = key::prefix(self.tag, client);
+        let end = key::successor([&prefix[..], &range.within].concat());
+        let start = [prefix, range.within.max(range.from)].concat().min(end.clone());
+        let stored = self.store.scan(&start, &end);
+        let merged = self.changes.range(start..end).merge_join_by(stored, |(changed, _), (key, _)| (*changed).cmp(key));
+        merged.filter_map(|rows| match rows {
+            EitherOrBoth::Left((key, change)) | EitherOrBoth::Both((key, change), _) => {
+                change.row.clone().map(|row| (self.read_key(key), row))
+            }
+            EitherOrBoth::Right((key, row)) => Some((self.read_key(&key), store::decode(&*self.store, &key, &row))),
+        })
+    }
+
+    fn read_key(&self, bytes: &[u8]) -> K {
+        let key = K::read(&mut &bytes[key::PREFIX_BYTES..]);
+        key.unwrap_or_else(|| self.store.damaged(format!("key {} is malformed", bytes.escape_ascii())))
+    }
+}
+
+impl<K, V: Serialize> Stored for Table<K, V> {
+    fn open(tag: u8, store: &Arc<dyn Store>) -> Self {
+        Self { tag, store: store.clone(), changes: BTreeMap::new(), key: PhantomData }
+    }
+
+    fn unwritten_rows(&self) -> usize {
+        self.changes.len()
+    }
+
+    fn take_writes(&mut self, writes: &mut Vec<Write>) {
+        writes.extend(std::mem::take(&mut self.changes).into_iter().map(|(key, change)| match change.row {
+            Some(row) => Write::put(key, &row),
+            None => Write::Delete(key),
+        }));
+    }
+
+    fn forget_client(&mut self, client: ClientId) {
+        let prefix = key::prefix(self.tag, client);
+        self.changes.retain(|key, _| !key.starts_with(&prefix));
+    }
+}

@@ -1,0 +1,188 @@
+//! A claim is the fenced right to run something, for as long as its holder's lease is renewed.
+
+use std::collections::BTreeMap;
+
+use quorun_api::{Fence, Name, Pattern, RunId, Span, WorkerId};
+use serde::{Deserialize, Serialize};
+
+use crate::Wakeup;
+use crate::cluster::clock::Elapsed;
+use crate::queues::units::UnitId;
+use crate::state::{ClientId, State};
+
+/// A holder stops by its `lost-after`. The cluster waits this much longer before it hands the work on.
+const MARGIN: Span = Span::seconds(1);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Claim {
+    pub client: ClientId,
+    pub process: Option<WorkProcess>,
+    pub runner: Runner,
+    pub work: Work,
+    pub lost_after: Span,
+    renewed: Elapsed,
+    /// Its work has been taken from it. It keeps its work process until the holder has stopped.
+    pub revoked: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WorkProcess {
+    pub node: Name,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Dialog,
+    Background,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Runner {
+    Worker(WorkerId),
+    /// The node, through this handler.
+    Handler(Name),
+    /// The node, as a child process.
+    Program,
+}
+
+impl Runner {
+    pub fn worker(&self) -> Option<WorkerId> {
+        if let Self::Worker(id) = self { Some(*id) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Units(Activation),
+    Run(RunId),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Activation {
+    /// In hand, in the order of their queue.
+    pub units: Vec<UnitId>,
+    pub registration: Pattern,
+    pub timeout: Span,
+    /// When the queue got the work process.
+    pub since: Elapsed,
+}
+
+impl Claim {
+    pub fn new(client: ClientId, process: Option<WorkProcess>, runner: Runner, work: Work, lost_after: Span) -> Self {
+        Self { client, process, runner, work, lost_after, renewed: 0, revoked: false }
+    }
+
+    pub fn node(&self) -> Option<&Name> {
+        self.process.as_ref().map(|process| &process.node)
+    }
+
+    pub fn is_on(&self, node: &Name) -> bool {
+        self.node() == Some(node)
+    }
+
+    pub fn expires(&self) -> Elapsed {
+        self.renewed.saturating_add(self.lost_after.0).saturating_add(MARGIN.0)
+    }
+}
+
+pub fn grant(state: &mut State, mut claim: Claim) -> Fence {
+    let fence = state.next_number();
+    claim.renewed = state.clock().elapsed;
+    state.load.count(&claim, 1);
+    state.claims.put(fence, claim);
+    wake_holder(state, fence);
+    fence
+}
+
+pub fn renew(state: &mut State, fence: Fence) {
+    let now = state.clock().elapsed;
+    if let Some(claim) = state.claims.get_mut(&fence).filter(|claim| !claim.revoked) {
+        claim.renewed = now;
+    }
+}
+
+pub fn revoke(state: &mut State, fence: Fence) {
+    if let Some(claim) = state.claims.get_mut(&fence) {
+        claim.revoked = true;
+    }
+    wake_holder(state, fence);
+}
+
+/// Frees the claim's work process. Returns the claim if it still has its work.
+pub fn release(state: &mut State, fence: Fence) -> Option<Claim> {
+    let claim = state.claims.remove(&fence)?;
+    state.load.count(&claim, -1);
+    (!claim.revoked).then_some(claim)
+}
+
+pub fn wake_holder(state: &mut State, fence: Fence) {
+    let Some(claim) = state.claims.get(&fence) else { return };
+    state.wakeups.extend(claim.node().map(|node| Wakeup::Holder { node: node.clone(), worker: claim.runner.worker() }));
+}
+
+/// How many work processes each node, worker, client and registration holds.
+#[derive(Default)]
+pub struct Load {
+    nodes: Counts<WorkProcess>,
+    workers: Counts<WorkerId>,
+    clients: Counts<(ClientId, Kind)>,
+    registrations: Counts<(ClientId, Pattern)>,
+}
+
+type Counts<K> = BTreeMap<K, u32>;
+
+fn add<K: Ord + Clone>(counts: &mut Counts<K>, key: K, change: i32) {
+    let count = counts.entry(key.clone()).or_default();
+    *count = count.saturating_add_signed(change);
+    if *count == 0 {
+        counts.remove(&key);
+    }
+}
+
+fn count<K: Ord>(counts: &Counts<K>, key: K) -> u32 {
+    counts.get(&key).copied().unwrap_or(0)
+}
+
+impl Load {
+    pub fn of<'a>(claims: impl Iterator<Item = &'a Claim>) -> Self {
+        let mut load = Self::default();
+        claims.for_each(|claim| load.count(claim, 1));
+        load
+    }
+
+    fn count(&mut self, claim: &Claim, change: i32) {
+        let Some(process) = &claim.process else { return };
+        add(&mut self.nodes, process.clone(), change);
+        add(&mut self.clients, (claim.client, process.kind), change);
+        if let Runner::Worker(id) = claim.runner {
+            add(&mut self.workers, id, change);
+        }
+        if let Work::Units(activation) = &claim.work {
+            add(&mut self.registrations, (claim.client, activation.registration.clone()), change);
+        }
+    }
+
+    pub fn on_node(&self, node: &Name, kind: Kind) -> u32 {
+        count(&self.nodes, WorkProcess { node: node.clone(), kind })
+    }
+
+    pub fn of_worker(&self, worker: WorkerId) -> u32 {
+        count(&self.workers, worker)
+    }
+
+    pub fn of_client(&self, client: ClientId, kind: Kind) -> u32 {
+        count(&self.clients, (client, kind))
+    }
+
+    pub fn of_registration(&self, client: ClientId, pattern: &Pattern) -> u32 {
+        count(&self.registrations, (client, pattern.clone()))
+    }
+
+    pub fn is_busy(&self, client: ClientId) -> bool {
+        self.of_client(client, Kind::Dialog) + self.of_client(client, Kind::Background) > 0
+    }
+}

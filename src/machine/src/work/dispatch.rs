@@ -1,0 +1,120 @@
+//! Gives free work processes to the lanes, fairly, at the end of each log entry.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::slice;
+
+use quorun_api::{Class, Pattern};
+use serde::{Deserialize, Serialize};
+
+use super::claims::Kind;
+use super::lanes::{self, Lane};
+use super::placement::{self, Shortage};
+use crate::cluster::clients;
+use crate::definitions;
+use crate::jobs::runs;
+use crate::queues::activation::{self, Start};
+use crate::state::{ClientId, State};
+
+/// How many units that turn out not to be ready one entry may clear from the lanes. A sweep is clearing them too.
+const STALE_BUDGET: usize = 200;
+
+/// What the dispatcher remembers of a registration.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Pace {
+    /// When it last got a work process.
+    turn: u64,
+}
+
+/// The lane with the lowest rank is served first. So the client that holds the fewest work processes goes first, and
+/// within it the registration that does; equals take turns. No depth or number of queues buys a larger share.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    client: (u32, u64),
+    class: Class,
+    registration: (u32, u64),
+    untargeted: bool,
+    ticket: u64,
+}
+
+fn rank(state: &State, client: ClientId, lane: &Lane) -> Option<Rank> {
+    let ticket = state.lanes.of(client).get(lane)?.first;
+    let share = |kind| Some((state.load.of_client(client, kind), state.clients.get(&client)?.turn));
+    Some(match lane {
+        Lane::Units { registration: pattern, .. } => {
+            let registration = (state.load.of_registration(client, pattern), pace(state, client, pattern).turn);
+            Rank { client: share(Kind::Dialog)?, class: Class::C, registration, untargeted: true, ticket }
+        }
+        // Against queues in background mode, a run's turn is the time when it began to wait.
+        Lane::Runs { class, node } => {
+            let registration = (0, if node.is_some() { 0 } else { ticket });
+            Rank { client: share(Kind::Background)?, class: *class, registration, untargeted: node.is_none(), ticket }
+        }
+    })
+}
+
+fn pace(state: &State, client: ClientId, registration: &Pattern) -> Pace {
+    state.paces.of(client).get(registration).copied().unwrap_or_default()
+}
+
+pub fn start_ready_work(state: &mut State) {
+    let ranked = |state: &State, client, lane: Lane| Some(Reverse((rank(state, client, &lane)?, client, lane)));
+    let open = state.lanes.iter().filter(|(client, lane, _)| shortage(state, *client, lane).is_none());
+    let mut open: BinaryHeap<_> = open.filter_map(|(client, lane, _)| ranked(state, client, lane.clone())).collect();
+    let mut stale = 0;
+
+    while let Some(Reverse((known, client, lane))) = open.pop() {
+        // A start raises the rank of the client's other lanes too. Those go back to their new place.
+        if rank(state, client, &lane).is_some_and(|rank| rank == known) {
+            match start_first(state, client, &lane) {
+                Start::Started => take_turn(state, client, &lane),
+                Start::Stale(cost) if stale < STALE_BUDGET => stale += cost,
+                Start::Stale(_) | Start::NoRoom => continue,
+            }
+        }
+        open.extend(ranked(state, client, lane));
+    }
+}
+
+fn start_first(state: &mut State, client: ClientId, lane: &Lane) -> Start {
+    let Some(id) = lanes::first(state, client, lane) else { return Start::NoRoom };
+    match lane {
+        Lane::Units { .. } => activation::start(state, client, id),
+        Lane::Runs { node, .. } => match placement::for_run(state, node.as_ref()) {
+            Ok(process) => {
+                runs::start(state, client, id, process);
+                Start::Started
+            }
+            Err(_) => Start::NoRoom,
+        },
+    }
+}
+
+fn take_turn(state: &mut State, client: ClientId, lane: &Lane) {
+    let turn = state.next_number();
+    clients::update(state, client, |client| client.turn = turn);
+    if let Lane::Units { registration, .. } = lane {
+        state.paces.of_mut(client).put(registration.clone(), Pace { turn });
+    }
+}
+
+pub fn forget_registration(state: &mut State, client: ClientId, registration: &Pattern) {
+    state.paces.of_mut(client).remove(registration);
+}
+
+/// Why nothing in a lane can start now.
+pub fn shortage(state: &State, client: ClientId, lane: &Lane) -> Option<Shortage> {
+    match lane {
+        Lane::Units { registration, function } => {
+            let registration = definitions::registration(state, client, registration);
+            placement::for_unit(state, client, registration, slice::from_ref(function), None).err()
+        }
+        Lane::Runs { node, .. } => placement::for_run(state, node.as_ref()).err(),
+    }
+}
+
+/// Whether the client has work that waits only for room.
+pub fn is_starved(state: &State, client: ClientId) -> bool {
+    let starved = |lane| matches!(shortage(state, client, lane), Some(Shortage::WorkProcess(_) | Shortage::Worker));
+    state.lanes.of(client).keys().any(starved)
+}

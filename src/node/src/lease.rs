@@ -1,0 +1,86 @@
+//! Renews the node's lease through the log.
+//!
+//! A renewal counts once this node has applied it, and from when it was sent. The cluster counts from when the leader
+//! stamped it, which is later. So the node stops a claim's work before the cluster hands it on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use quorun_api::RefusalKind;
+use quorun_machine::{Command, Renewal};
+use quorun_replica::Priority;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+
+use crate::config::Config;
+use crate::replicated::{RETRY_AFTER, Replicated};
+use crate::work::workers::Workers;
+
+const RENEW_EVERY: Duration = Duration::from_millis(500);
+
+/// A clock that the node and its warden share, and that goes on while the machine is suspended.
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
+}
+
+/// The last renewal that has been applied. Before the first, its serial is 0.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Lease {
+    pub serial: u64,
+    pub start: Duration,
+}
+
+#[derive(Clone, Default)]
+pub struct Leases {
+    current: watch::Sender<Lease>,
+    hurry: Arc<Notify>,
+}
+
+impl Leases {
+    pub fn current(&self) -> Lease {
+        *self.current.borrow()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<Lease> {
+        self.current.subscribe()
+    }
+
+    /// The node has news for the cluster.
+    pub fn renew_now(&self) {
+        self.hurry.notify_one();
+    }
+}
+
+pub async fn renew_forever(config: Config, cluster: Replicated, leases: Leases, workers: Workers) -> anyhow::Error {
+    let (mut incarnation, mut leaders) = (next_incarnation(&cluster).await, cluster.replica.leader());
+    loop {
+        leaders.mark_unchanged();
+        let start = uptime();
+        let (serial, workers) = workers.next_renewal();
+        let Config { name: node, dialog, background, .. } = config.clone();
+        let renewal = Renewal { node, member: cluster.member, incarnation, serial, dialog, background, workers };
+        match cluster.propose(&Command::Renew(renewal), Priority::Urgent).await {
+            Ok(_) => {
+                leases.current.send_replace(Lease { serial, start });
+                tokio::select! {
+                    () = sleep(RENEW_EVERY) => {}
+                    () = leases.hurry.notified() => {}
+                    _ = leaders.changed() => {}
+                }
+            }
+            Err(refusal) if refusal.kind == RefusalKind::Unavailable => sleep(RETRY_AFTER).await,
+            // A last renewal of this node's previous process has been committed late.
+            Err(_) if leases.current().serial == 0 => incarnation = next_incarnation(&cluster).await,
+            Err(_) => return anyhow!("another process has started as node {}", cluster.name),
+        }
+    }
+}
+
+async fn next_incarnation(cluster: &Replicated) -> u64 {
+    while cluster.catch_up().await.is_err() {
+        sleep(RETRY_AFTER).await;
+    }
+    cluster.replica.peek(|machine| machine.incarnation(&cluster.name)).await + 1
+}

@@ -1,0 +1,88 @@
+//! What `/metrics` serves.
+//!
+//! A node counts its own events as they happen. Figures about a client are read from the state at each scrape, and
+//! only by the node that leads the client's scheduler, so a sum over the nodes counts each once.
+
+use anyhow::Result;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use quorun_api::{ClientInfo, SchedulerStatus, Totals};
+
+use crate::replicated::Replicated;
+
+const SYNC_BUCKETS: &[f64] = &[0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5];
+
+const NODE_GAUGES: &[(&str, &str)] = &[
+    ("quorun_raft_term", "The Raft term that this node knows"),
+    ("quorun_raft_has_leader", "1 if this node knows a leader"),
+    ("quorun_raft_is_leader", "1 if this node takes itself for the leader"),
+    ("quorun_raft_applied_index", "The last log entry that this node has applied"),
+    ("quorun_raft_purged_index", "The last log entry that this node has purged"),
+];
+
+const NODE_COUNTERS: &[(&str, &str)] = &[
+    ("quorun_snapshots_installed_total", "Snapshots that this node has caught up by"),
+    ("quorun_tokens_refused_total", "Connections and HTTP requests refused for their token"),
+];
+
+type Reading<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const CLIENT_GAUGES: &[Reading<ClientInfo>] = &[
+    ("quorun_queues", "Queues that hold units", |client| client.queues),
+    ("quorun_backlog_units", "Units that are stored and not done", |client| client.units),
+    ("quorun_scheduler_waiting", "1 if work is ready and finds no room", |client| {
+        (client.scheduler.status == SchedulerStatus::Waiting).into()
+    }),
+];
+
+const CLIENT_COUNTERS: &[Reading<Totals>] = &[
+    ("quorun_units_sent_total", "Units committed", |totals| totals.units_sent),
+    ("quorun_units_done_total", "Units completed", |totals| totals.units_done),
+    ("quorun_attempts_failed_total", "Attempts that ended in an error", |totals| totals.attempts_failed),
+    ("quorun_runs_finished_total", "Runs that ended as FINISHED", |totals| totals.runs_finished),
+    ("quorun_runs_canceled_total", "Runs that ended as CANCELED", |totals| totals.runs_canceled),
+];
+
+/// Every family is served from the start, before its first event.
+pub fn install() -> Result<PrometheusHandle> {
+    let exporter = PrometheusBuilder::new().set_buckets(SYNC_BUCKETS)?.install_recorder()?;
+    for &(name, help) in NODE_GAUGES {
+        describe_gauge!(name, help);
+        gauge!(name).set(0);
+    }
+    for &(name, help) in NODE_COUNTERS {
+        describe_counter!(name, help);
+        counter!(name).absolute(0);
+    }
+    describe_histogram!("quorun_log_sync_seconds", "Time to write and sync a part of the Raft log");
+    histogram!("quorun_log_sync_seconds").record_many(0.0, 0);
+    Ok(exporter)
+}
+
+pub async fn render(exporter: &PrometheusHandle, cluster: &Replicated) -> String {
+    let (node, clients) =
+        cluster.replica.peek(|machine| (machine.node_info(&cluster.name, ""), machine.clients())).await;
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        describe_gauge!("quorun_work_processes", "This node's work processes");
+        describe_gauge!("quorun_work_processes_busy", "This node's work processes that hold work");
+        for (kind, usage) in [("dialog", node.dialog), ("background", node.background)] {
+            gauge!("quorun_work_processes", "kind" => kind).set(usage.total);
+            gauge!("quorun_work_processes_busy", "kind" => kind).set(usage.busy);
+        }
+        describe_gauge!("quorun_workers", "Workers attached to this node");
+        gauge!("quorun_workers").set(node.workers as f64);
+
+        for client in clients.iter().filter(|client| client.scheduler.node.as_ref() == Some(&cluster.name)) {
+            for &(name, help, read) in CLIENT_GAUGES {
+                describe_gauge!(name, help);
+                gauge!(name, "client" => client.name.to_string()).set(read(client) as f64);
+            }
+            for &(name, help, read) in CLIENT_COUNTERS {
+                describe_counter!(name, help);
+                counter!(name, "client" => client.name.to_string()).absolute(read(&client.totals));
+            }
+        }
+    });
+    exporter.render() + &recorder.handle().render()
+}

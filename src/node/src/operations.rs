@@ -1,0 +1,78 @@
+//! The one way in for every operation, whichever interface it came through.
+
+use std::time::Duration;
+
+use quorun_api::encoding::encode;
+use quorun_api::{ClusterInfo, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
+use quorun_machine::{Caller, Command, Reply};
+use quorun_replica::Priority;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::replicated::Replicated;
+
+/// A query that waits looks again no sooner than this, however fast the log moves.
+const LOOK_EVERY: Duration = Duration::from_millis(3);
+const CONFIRM_LEADER_WITHIN: Duration = Duration::from_secs(1);
+
+pub async fn call(
+    cluster: &Replicated,
+    caller: Caller,
+    ticket: Option<Ticket>,
+    wait: Duration,
+    request: Request,
+) -> Reply {
+    match request {
+        Request::Change(change) => {
+            let ticket = ticket.ok_or_else(|| Refusal::invalid("a change needs a ticket"))?;
+            cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await
+        }
+        Request::Query(query) => self::query(cluster, caller, query, wait).await,
+        Request::Probe(Probe::ShowCluster(_)) => Ok(encode(&status(cluster).await?)),
+        Request::Probe(Probe::VerifyCluster(_)) => Ok(encode(&verify(cluster).await?)),
+    }
+}
+
+async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Duration) -> Reply {
+    let (deadline, mut applied) = (Instant::now() + wait, cluster.replica.applied());
+    cluster.catch_up().await?;
+    loop {
+        applied.mark_unchanged();
+        let (caller, query, started) = (caller.clone(), query.clone(), Instant::now());
+        let reply = cluster.replica.scan(move |machine| machine.query(&caller, query)).await;
+        let not_yet = reply.as_ref().is_err_and(|refusal| refusal.kind == RefusalKind::NotYet);
+        // Waiting takes at most a tenth of the machine's time.
+        let pause = LOOK_EVERY.max(9 * started.elapsed());
+        if !not_yet || timeout_at(deadline, async { tokio::join!(sleep(pause), applied.changed()) }).await.is_err() {
+            return reply;
+        }
+    }
+}
+
+async fn status(cluster: &Replicated) -> Result<ClusterInfo, Refusal> {
+    let confirmed = matches!(timeout(CONFIRM_LEADER_WITHIN, cluster.catch_up()).await, Ok(Ok(())));
+    let leader = cluster.replica.leader().borrow().filter(|_| confirmed).map(|leader| leader.member);
+    let members = cluster.replica.members();
+    let info = cluster.replica.peek(|machine| {
+        let mut info = ClusterInfo { leader: None, nodes: Vec::new(), schedulers: machine.schedulers() };
+        for (id, member) in members {
+            let mut node = machine.node_info(&member.name.parse()?, &member.address);
+            // Without a majority, the log says nothing new about the others.
+            node.alive = if confirmed { node.alive } else { id == cluster.member };
+            info.leader = info.leader.or((Some(id) == leader).then(|| node.name.clone()));
+            info.nodes.push(node);
+        }
+        Ok(info)
+    });
+    info.await
+}
+
+async fn verify(cluster: &Replicated) -> Result<Verified, Refusal> {
+    let comparison = cluster.replica.compare().await.map_err(|reason| cluster.unavailable(reason))?;
+    let mut nodes = Vec::new();
+    for (member, hash) in comparison.hashes {
+        let (hash, error) = (hash.as_ref().ok().map(|hash| format!("{hash:032x}")), hash.err());
+        nodes.push(NodeHash { name: member.name.parse()?, hash, error });
+    }
+    let agree = nodes.iter().all(|node| node.hash.is_some() && node.hash == nodes[0].hash);
+    Ok(Verified { agree, index: comparison.index, nodes })
+}

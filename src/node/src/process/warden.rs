@@ -1,0 +1,156 @@
+//! The warden: one small process beside each node, and the parent of all its children.
+//!
+//! It kills them when the node is gone, even by `kill -9`, and when their lease lapses, even if the node is frozen.
+//! Each child adopts its own orphans. So whatever process falls to the warden is left over from a child that has
+//! ended, and is killed too.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use quorun_api::Fence;
+use quorun_machine::Exit;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::sleep;
+
+use super::channel::{Channel, Launch, Notice, Order};
+use crate::lease::uptime;
+
+struct Child {
+    fence: Fence,
+    lost_after: Duration,
+    kill_at: Option<Duration>,
+    killed: bool,
+    lapsed: bool,
+}
+
+#[derive(Default)]
+struct Children {
+    running: HashMap<Pid, Child>,
+    lease_start: Duration,
+    /// Told only once their descendants are gone too.
+    ended: Vec<Notice>,
+    outbox: VecDeque<Notice>,
+}
+
+/// Its stdin is the socket to the node. It must run on the main thread of a process that has no other children.
+pub async fn run(lock: &Path) -> io::Result<()> {
+    let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let lock = File::create(lock)?;
+    lock.lock()?;
+    process::set_child_subreaper(Some(process::getpid()))?;
+    let (mut deaths, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+    let (mut children, mut buffer) = (Children { outbox: [Notice::Ready].into(), ..Children::default() }, Vec::new());
+
+    loop {
+        let next_kill = children.enforce_deadlines().map(|at| at.saturating_sub(uptime()));
+        let notice = children.outbox.front();
+        tokio::select! {
+            order = channel.receive(&mut buffer) => match order {
+                Ok((order, files)) => children.obey(order, files),
+                Err(_) => break,
+            },
+            Ok(()) = channel.send(&notice, &[]), if notice.is_some() => drop(children.outbox.pop_front()),
+            _ = deaths.recv() => { children.reap()?; }
+            () = sleep(next_kill.unwrap_or_default()), if next_kill.is_some() => {}
+            _ = terminate.recv() => break,
+        }
+    }
+
+    children.running.drain().for_each(|(pid, _)| _ = process::kill_process_group(pid, Signal::KILL));
+    while children.reap()? > 0 {
+        deaths.recv().await;
+    }
+    Ok(())
+}
+
+impl Children {
+    fn obey(&mut self, order: Order, files: Vec<OwnedFd>) {
+        match order {
+            Order::Lease(start) => self.lease_start = start,
+            Order::Stop { fence, grace } => {
+                let Some((pid, child)) = self.running.iter_mut().find(|(_, child)| child.fence == fence) else {
+                    return;
+                };
+                // CONT, since a stopped process would not act on TERM.
+                process::kill_process_group(*pid, Signal::TERM)
+                    .and(process::kill_process_group(*pid, Signal::CONT))
+                    .ok();
+                child.kill_at = child.kill_at.into_iter().chain([uptime() + grace]).min();
+            }
+            Order::Spawn(launch) if uptime() >= self.lease_start.saturating_add(launch.lost_after) => {
+                self.outbox.push_back(Notice::Ended(launch.fence, None));
+            }
+            Order::Spawn(launch) => match spawn(&launch, files) {
+                Ok(pid) => {
+                    let Launch { fence, lost_after, .. } = launch;
+                    self.running.insert(pid, Child { fence, lost_after, kill_at: None, killed: false, lapsed: false });
+                }
+                Err(error) => {
+                    let reason = format!("cannot start {}: {error}", launch.argv.first().map_or("", String::as_str));
+                    self.outbox.push_back(Notice::Ended(launch.fence, Some(Exit::Failed(reason))));
+                }
+            },
+        }
+    }
+
+    /// Kills the children whose time is up, and returns when the next one's is.
+    fn enforce_deadlines(&mut self) -> Option<Duration> {
+        let (now, mut next) = (uptime(), None::<Duration>);
+        for (pid, child) in self.running.iter_mut().filter(|(_, child)| !child.killed) {
+            let lapse = self.lease_start.saturating_add(child.lost_after);
+            let deadline = lapse.min(child.kill_at.unwrap_or(Duration::MAX));
+            if deadline <= now {
+                // It may have left its group.
+                process::kill_process_group(*pid, Signal::KILL).and(process::kill_process(*pid, Signal::KILL)).ok();
+                (child.killed, child.lapsed) = (true, lapse <= now);
+            } else {
+                next = Some(next.map_or(deadline, |next| next.min(deadline)));
+            }
+        }
+        next
+    }
+
+    /// Collects the dead, and kills what they left behind. Returns how many of those are still dying.
+    fn reap(&mut self) -> io::Result<usize> {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            let Some(child) = self.running.remove(&pid) else { continue };
+            let exit = match (status.exit_status(), status.terminating_signal()) {
+                (Some(code), _) => Some(Exit::Code(code)),
+                (None, signal) => signal.filter(|_| !child.lapsed).map(Exit::Signal),
+            };
+            self.ended.push(Notice::Ended(child.fence, exit));
+        }
+        let children = fs::read_to_string("/proc/thread-self/children")?;
+        let children = children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
+        let strays = children.filter(|pid| !self.running.contains_key(pid));
+        let dying = strays.filter(|pid| process::kill_process(*pid, Signal::KILL).is_ok()).count();
+        if dying == 0 {
+            self.outbox.extend(self.ended.drain(..));
+        }
+        Ok(dying)
+    }
+}
+
+#[allow(unsafe_code)]
+fn spawn(launch: &Launch, files: Vec<OwnedFd>) -> io::Result<Pid> {
+    let [stdin, stdout, stderr] = files.try_into().map_err(|_| io::Error::other("too many open files"))?;
+    let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(launch.variables.clone()).process_group(0);
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    // SAFETY: between fork and exec, this makes only system calls, and takes no lock and no memory.
+    unsafe {
+        command.pre_exec(|| {
+            process::set_child_subreaper(Some(process::getpid()))?;
+            Ok(process::set_parent_process_death_signal(Some(Signal::KILL))?)
+        })
+    };
+    command.spawn().map(|child| Pid::from_child(&child))
+}

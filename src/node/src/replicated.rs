@@ -1,0 +1,192 @@
+//! Joins the machine to the replica: its store is RocksDB, and its commands travel through the Raft log.
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::Deref;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use quorun_api::encoding::{decode, encode};
+use quorun_api::{Name, Refusal, RefusalKind, Time, WorkerId};
+use quorun_machine::{Command, Holder, Leader, Machine, Reply, Rows, Stamp, Store, Tick, Wakeup, Write};
+use quorun_replica::{Batch, Member, Priority, Replica, Settings, StateDb, Unavailable};
+use tokio::sync::Notify;
+
+use crate::config::Config;
+
+/// Writing this many rows holds the log up for a few milliseconds.
+const UNWRITTEN_ROWS: usize = 8192;
+pub const RETRY_AFTER: Duration = Duration::from_millis(25);
+
+#[derive(Clone)]
+pub struct Replicated {
+    pub name: Name,
+    pub member: u64,
+    pub replica: Arc<Replica<Hosted>>,
+    bells: Bells,
+}
+
+/// Rung when the machine has something new for one who listens on this node.
+#[derive(Clone, Default)]
+struct Bells(Arc<Mutex<HashMap<Listener, Weak<Notify>>>>);
+
+#[derive(PartialEq, Eq, Hash)]
+pub enum Listener {
+    Holder(Option<WorkerId>),
+    Scheduler,
+}
+
+impl Replicated {
+    pub async fn open(config: &Config) -> Result<Self> {
+        let (name, member, bells) = (config.name.clone(), config.me()?.id, Bells::default());
+        let members = config
+            .nodes
+            .iter()
+            .map(|node| (node.id, Member { name: node.name.to_string(), address: node.address.clone() }));
+        let settings = Settings {
+            id: member,
+            members: members.collect(),
+            folder: config.data.clone(),
+            secret: config.peer_secret.clone(),
+            snapshot_bytes: config.snapshot_bytes,
+        };
+        let host = |db| Hosted {
+            machine: open_machine(db),
+            node: name.clone(),
+            bells: bells.clone(),
+            applied: Instant::now(),
+        };
+        let replica = Replica::open(settings, host).await;
+        let replica = replica.with_context(|| format!("cannot open the data folder {}", config.data.display()))?;
+        Ok(Self { name, member, replica: Arc::new(replica), bells })
+    }
+
+    pub async fn run(self) -> anyhow::Error {
+        self.replica.run().await.into()
+    }
+
+    pub async fn propose(&self, command: &Command, priority: Priority) -> Reply {
+        self.replica.propose(encode(command), priority).await.map_err(|reason| self.unavailable(reason))?
+    }
+
+    /// Proposes a command until it has been applied.
+    pub async fn insist(&self, command: &Command, priority: Priority) {
+        while self.propose(command, priority).await.is_err_and(|refusal| refusal.kind == RefusalKind::Unavailable) {
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    }
+
+    /// After this, a look at the machine is linearizable.
+    pub async fn catch_up(&self) -> Result<(), Refusal> {
+        self.replica.catch_up().await.map_err(|reason| self.unavailable(reason))
+    }
+
+    pub fn unavailable(&self, reason: Unavailable) -> Refusal {
+        Refusal::unavailable(format!("{}: {reason}", self.name))
+    }
+
+    pub fn holder(&self, worker: Option<WorkerId>) -> Holder {
+        Holder { node: self.name.clone(), worker }
+    }
+
+    /// It rings only for those who are already waiting, so call `notified()` before looking at the machine.
+    pub fn bell(&self, listener: Listener) -> Arc<Notify> {
+        let mut bells = self.bells.0.lock();
+        bells.retain(|_, bell| bell.strong_count() > 0);
+        let bell = bells.get(&listener).and_then(Weak::upgrade).unwrap_or_default();
+        bells.insert(listener, Arc::downgrade(&bell));
+        bell
+    }
+
+    /// The leader, if it is another node.
+    pub fn other_leader(&self) -> Option<u64> {
+        self.replica.leader().borrow().map(|leader| leader.member).filter(|leader| *leader != self.member)
+    }
+}
+
+pub struct Hosted {
+    machine: Machine,
+    node: Name,
+    bells: Bells,
+    applied: Instant,
+}
+
+impl Hosted {
+    /// The ticks that this node has to propose, and how long from now.
+    pub fn agenda(&self) -> Vec<(Duration, Tick)> {
+        let from_now = |(due, tick)| (Duration::from(due).saturating_sub(self.applied.elapsed()), tick);
+        self.machine.agenda(&self.node).into_iter().map(from_now).collect()
+    }
+}
+
+impl Deref for Hosted {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl quorun_replica::Machine for Hosted {
+    type Reply = Reply;
+
+    fn apply(&mut self, stamp: quorun_replica::Stamp, commands: &[&Bytes]) -> io::Result<Vec<Reply>> {
+        let commands = commands.iter().map(|command| decode(command)).collect::<Result<Vec<Command>, _>>();
+        let commands =
+            commands.map_err(|error| io::Error::other(format!("the log has an unknown command: {error}")))?;
+        let leader = Leader { term: stamp.leader.term, member: stamp.leader.member };
+        let replies =
+            self.machine.apply(Stamp { leader, monotonic: stamp.monotonic, wall: Time(stamp.wall) }, commands);
+        self.applied = Instant::now();
+
+        let bells = self.bells.0.lock();
+        let listeners = self.machine.take_wakeups().filter_map(|wakeup| match wakeup {
+            Wakeup::Holder { node, worker } => (node == self.node).then_some(Listener::Holder(worker)),
+            Wakeup::Scheduler(node) => (node == self.node).then_some(Listener::Scheduler),
+        });
+        listeners.filter_map(|listener| bells.get(&listener)?.upgrade()).for_each(|bell| bell.notify_waiters());
+        Ok(replies)
+    }
+
+    fn is_full(&self) -> bool {
+        self.machine.unwritten_rows() > UNWRITTEN_ROWS
+    }
+
+    fn take_writes(&mut self, batch: &mut Batch) {
+        for write in self.machine.take_writes() {
+            match write {
+                Write::Put(key, value) => batch.put(key, value),
+                Write::Delete(key) => batch.delete(key),
+                Write::DeleteRange(start, end) => batch.delete_range(start, end),
+            }
+        }
+    }
+
+    fn restore(&mut self, db: StateDb) {
+        self.machine = open_machine(db);
+    }
+}
+
+fn open_machine(db: StateDb) -> Machine {
+    Machine::open(Arc::new(Rocks(db)))
+}
+
+struct Rocks(StateDb);
+
+impl Store for Rocks {
+    fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.0.get(key).unwrap_or_else(|error| self.damaged(error.to_string()))
+    }
+
+    fn scan(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        Box::new(self.0.scan(start, end).map(|row| row.unwrap_or_else(|error| self.damaged(error.to_string()))))
+    }
+
+    fn damaged(&self, problem: String) -> ! {
+        tracing::error!("the node stops, since it cannot read its state: {problem}");
+        crate::exit(1)
+    }
+}

@@ -1,0 +1,110 @@
+//! The node's work processes: runs what the machine has given to this node, and reports how it ends.
+
+mod command;
+mod output;
+mod program;
+pub mod workers;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use quorun_api::{Failure, Fence, Outcome, Target, Task};
+use quorun_machine::{Assignment, Command, Standing};
+use quorun_replica::Priority;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::lease::Leases;
+use crate::process::Warden;
+use crate::replicated::{Listener, Replicated};
+
+/// How much payload is read from the state in one go.
+const TAKE_BYTES: usize = 4 << 20;
+/// Between TERM and KILL, when a user cancels.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// What a work process needs from its node.
+#[derive(Clone)]
+struct Site {
+    cluster: Replicated,
+    warden: Warden,
+    data: PathBuf,
+}
+
+/// With no standing, the claim is gone.
+type Standings = watch::Receiver<Option<Standing>>;
+
+pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, data: PathBuf) -> anyhow::Error {
+    let site = Site { cluster: cluster.clone(), warden, data };
+    let (bell, holder, mut lease) = (cluster.bell(Listener::Holder(None)), cluster.holder(None), leases.watch());
+    let (mut tasks, mut running, mut last_fence) = (JoinSet::new(), HashMap::<Fence, watch::Sender<_>>::new(), 0);
+    // The first renewal frees the claims of the node's previous process. All that are left are this one's.
+    lease.wait_for(|lease| lease.serial > 0).await.ok();
+    lease.mark_changed();
+
+    loop {
+        let rung = bell.notified();
+        if lease.has_changed().unwrap_or(false) {
+            let start = lease.borrow_and_update().start;
+            site.warden.renew(start).await;
+        }
+        let (new, standings) = cluster
+            .replica
+            .peek(|machine| (machine.assignments(&holder, last_fence, TAKE_BYTES), machine.standings(&holder)))
+            .await;
+        let may_have_more = !new.is_empty();
+        for assignment in new {
+            last_fence = assignment.fence();
+            let standing = running.entry(last_fence).or_insert(watch::Sender::new(Some(Standing::Held))).subscribe();
+            tasks.spawn(run(site.clone(), assignment, standing));
+        }
+        let standings: HashMap<_, _> = standings.into_iter().collect();
+        running.retain(|fence, sender| {
+            let now = standings.get(fence).copied();
+            sender.send_if_modified(|known| std::mem::replace(known, now) != now);
+            now.is_some()
+        });
+        while let Some(ended) = tasks.try_join_next() {
+            if let Err(panic) = ended {
+                return panic.into();
+            }
+        }
+        if !may_have_more {
+            tokio::select! {
+                () = rung => {}
+                _ = lease.changed() => lease.mark_changed(),
+            }
+        }
+    }
+}
+
+async fn run(site: Site, assignment: Assignment, standing: Standings) {
+    let report = match assignment {
+        Assignment::Run(program) => {
+            Command::EndRun { fence: program.fence, exit: program::run(&site, program, standing).await }
+        }
+        Assignment::Units(task, target) => {
+            Command::Report { worker: None, outcomes: vec![handle(&site, task, target, standing).await] }
+        }
+    };
+    site.cluster.insist(&report, Priority::Normal).await;
+}
+
+async fn handle(site: &Site, task: Task, target: Option<Target>, standing: Standings) -> Outcome {
+    match target {
+        Some(Target::Command(argv)) => command::run(site, task, argv, standing).await,
+        None => Outcome::failed(task.fence, Failure::unreached("its handler was deleted")),
+    }
+}
+
+impl Site {
+    /// Has the warden end a child when its standing calls for that. Never returns.
+    async fn obey(&self, fence: Fence, mut standing: Standings) -> std::convert::Infallible {
+        standing.wait_for(|standing| *standing != Some(Standing::Held)).await.map(drop).ok();
+        self.warden.stop(fence, GRACE).await;
+        standing.wait_for(Option::is_none).await.map(drop).ok();
+        self.warden.stop(fence, Duration::ZERO).await;
+        std::future::pending().await
+    }
+}

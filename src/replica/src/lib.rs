@@ -1,0 +1,210 @@
+//! One member of a Raft group, on openraft and RocksDB. Commands are opaque bytes to it.
+//!
+//! A command is answered once a majority has it on disk, synced, and this member has applied it.
+
+mod applier;
+mod folder;
+mod log;
+mod network;
+mod proposer;
+mod service;
+mod snapshot;
+mod state_db;
+#[cfg(test)]
+mod tests;
+mod types;
+mod upkeep;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future;
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ReadPolicy, SnapshotPolicy};
+use quorun_wire::{Admitted, Credential};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use applier::Machine;
+pub use proposer::Priority;
+pub use state_db::{Batch, StateDb};
+pub use types::{Leader, Member, MemberId, Stamp};
+
+use applier::{Answer, Applier};
+use network::Peers;
+use proposer::Proposer;
+use types::Raft;
+
+/// How long a proposal or a read waits for a leader and its majority.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub struct Settings {
+    pub id: MemberId,
+    /// The first members. They must be the same on each, and count only at the first start.
+    pub members: BTreeMap<MemberId, Member>,
+    pub folder: PathBuf,
+    pub secret: String,
+    /// After this many bytes of log, the state is flushed and the log before the previous flush is purged.
+    pub snapshot_bytes: u64,
+}
+
+/// Why a proposal or a read got no answer. A proposal may still take effect.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the node has no contact with a leader and a majority")]
+    NoMajority,
+    #[error("the leader changed")]
+    LeaderChanged,
+    #[error("the node is busy")]
+    Busy,
+}
+
+/// Each member's hash of its state at one log index.
+pub struct Comparison {
+    pub index: u64,
+    pub hashes: Vec<(Member, Result<u128, String>)>,
+}
+
+pub struct Replica<M: Machine> {
+    id: MemberId,
+    raft: Raft<M>,
+    applier: Applier<M>,
+    proposer: Proposer,
+    peers: Peers,
+    leader: watch::Sender<Option<Leader>>,
+    snapshot_bytes: u64,
+}
+
+impl<M: Machine> Replica<M> {
+    /// Opens or creates the data folder. Nothing happens until [`Replica::run`] is polled.
+    pub async fn open(settings: Settings, machine: impl FnOnce(StateDb) -> M) -> io::Result<Self> {
+        let folder = folder::Folder::open(settings.folder)?;
+        let log = log::Log::open(&folder.log())?;
+        let applier = Applier::open(folder, machine)?;
+        let peers = Peers::new(Credential::PeerSecret(settings.secret));
+        let config = openraft::Config {
+            heartbeat_interval: 100,
+            heartbeat_min_interval: Some(50),
+            // Stalls under full load reach 400 ms, and an election begins after the lease (the maximum) plus a timeout.
+            election_timeout_min: 300,
+            election_timeout_max: 600,
+            enable_pre_vote: Some(true),
+            backoff: Some("20ms 50ms 100ms ...200ms".to_owned()),
+            install_snapshot_timeout: 24 * 3_600_000,
+            // `upkeep` does both, by bytes.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX / 2,
+            ..Default::default()
+        };
+        let config = Arc::new(config.validate().map_err(io::Error::other)?);
+        let raft =
+            Raft::new(settings.id, config, peers.clone(), log, applier.clone()).await.map_err(io::Error::other)?;
+        if !raft.is_initialized().await.map_err(io::Error::other)? {
+            raft.initialize(settings.members).await.map_err(io::Error::other)?;
+        }
+        let (proposer, leader, snapshot_bytes) = (Proposer::new(), watch::Sender::new(None), settings.snapshot_bytes);
+        Ok(Self { id: settings.id, raft, applier, proposer, peers, leader, snapshot_bytes })
+    }
+
+    /// Runs until the member must stop, and says why. A storage fault is such a reason.
+    pub async fn run(&self) -> io::Error {
+        let stopped = tokio::select! {
+            never = self.propose_forever() => match never {},
+            stopped = self.watch_leader() => stopped,
+            stopped = self.keep_log_short() => stopped,
+        };
+        let fault = self.raft.metrics().borrow_watched().running_state.clone();
+        io::Error::other(format!("replication stopped: {}", fault.err().unwrap_or(stopped)))
+    }
+
+    /// Serves another member, which has shown the secret, until it hangs up.
+    pub async fn serve_peer(self: Arc<Self>, connection: Admitted) {
+        service::serve(self, connection).await;
+    }
+
+    pub async fn propose(&self, command: Bytes, priority: Priority) -> Result<M::Reply, Unavailable> {
+        match self.submit(Some(command), priority).await? {
+            Answer::Reply(reply) => Ok(reply),
+            Answer::Hashing(_) => unreachable!("a command is answered by the machine"),
+        }
+    }
+
+    /// Waits until this member has applied all that was committed before the call.
+    pub async fn catch_up(&self) -> Result<(), Unavailable> {
+        let caught_up = async {
+            let index = match self.await_leader().await.member {
+                leader if leader == self.id => self.read_index().await,
+                leader => self.peer(leader)?.read_index().await,
+            }?;
+            self.applied().wait_for(|applied| *applied >= index).await.ok().map(drop)
+        };
+        timeout(PATIENCE, caught_up).await.ok().flatten().ok_or(Unavailable::NoMajority)
+    }
+
+    /// Looks at the machine as this member has it. The look must be quick.
+    pub async fn peek<T>(&self, look: impl FnOnce(&M) -> T) -> T {
+        look(&self.applier.lock().await.machine)
+    }
+
+    /// Like [`Replica::peek`], on a thread that may block.
+    pub async fn scan<T: Send + 'static>(&self, look: impl FnOnce(&M) -> T + Send + 'static) -> T {
+        let state = self.applier.lock().await;
+        blocking(move || look(&state.machine)).await
+    }
+
+    /// Has every member hash its state at the same log index.
+    pub async fn compare(&self) -> Result<Comparison, Unavailable> {
+        let Answer::Hashing(index) = self.submit(None, Priority::Normal).await? else {
+            unreachable!("a request to hash is answered with its index")
+        };
+        let hash = async |(id, member): (MemberId, Member)| {
+            let hash =
+                if id == self.id { self.applier.hash(index).await } else { self.peers.get(&member).hash(index).await };
+            (member, hash)
+        };
+        Ok(Comparison { index, hashes: future::join_all(self.members().into_iter().map(hash)).await })
+    }
+
+    /// The index of the last applied entry.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.applier.applied()
+    }
+
+    /// Whom this member takes for the leader. A cut-off leader still names itself.
+    pub fn leader(&self) -> watch::Receiver<Option<Leader>> {
+        self.leader.subscribe()
+    }
+
+    pub fn members(&self) -> BTreeMap<MemberId, Member> {
+        let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
+        membership.nodes().map(|(id, member)| (*id, member.clone())).collect()
+    }
+
+    fn peer(&self, id: MemberId) -> Option<network::Peer> {
+        Some(self.peers.get(self.members().get(&id)?))
+    }
+
+    async fn await_leader(&self) -> Leader {
+        let mut leaders = self.leader();
+        let leader = leaders.wait_for(Option::is_some).await.map(|leader| *leader);
+        leader.ok().flatten().expect("the replica holds the sender")
+    }
+
+    /// On the leader: confirms with a majority that it still leads, and returns what a reader must have applied.
+    async fn read_index(&self) -> Option<u64> {
+        Some(self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?.read_log_id().index())
+    }
+}
+
+/// Runs work that may block on a thread of its own.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(_runtime_is_ending)) => future::pending().await,
+    }
+}

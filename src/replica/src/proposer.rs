@@ -1,0 +1,137 @@
+//! Group commit. Whatever is waiting goes into one log entry, or into one request to the leader. No timer is involved.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::time::{Instant, SystemTime};
+
+use bytes::Bytes;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use crate::applier::Answer;
+use crate::types::{Leader, Proposal, Round, Stamp};
+use crate::{Machine, PATIENCE, Replica, Unavailable};
+
+/// While one entry is being synced, the next is on its way. More would only make entries smaller.
+const IN_FLIGHT: usize = 2;
+const WAITING_BYTES: usize = 128 << 20;
+/// By priority, the size of an entry at which it takes no more.
+const ROUND_BYTES: [usize; 3] = [usize::MAX, 2 << 20, 256 << 10];
+
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Priority {
+    /// Goes first, and is never refused as busy.
+    Urgent,
+    Normal,
+    /// Goes last, in small pieces.
+    Bulk,
+}
+
+pub struct Proposer {
+    waiting: Mutex<Waiting>,
+    arrived: Notify,
+    started: Instant,
+}
+
+#[derive(Default)]
+struct Waiting {
+    by_priority: [VecDeque<Proposal>; 3],
+    bytes: usize,
+}
+
+impl Proposer {
+    pub fn new() -> Self {
+        Self { waiting: Mutex::default(), arrived: Notify::new(), started: Instant::now() }
+    }
+
+    pub fn push(&self, priority: Priority, proposal: Proposal) -> Result<(), Unavailable> {
+        let mut waiting = self.waiting.lock();
+        if waiting.bytes > WAITING_BYTES && priority != Priority::Urgent {
+            return Err(Unavailable::Busy);
+        }
+        waiting.bytes += proposal.bytes();
+        waiting.by_priority[priority as usize].push_back(proposal);
+        self.arrived.notify_one();
+        Ok(())
+    }
+
+    async fn take(&self) -> Vec<(Priority, Proposal)> {
+        while self.waiting.lock().bytes == 0 {
+            self.arrived.notified().await;
+        }
+        let mut waiting = self.waiting.lock();
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        for priority in [Priority::Urgent, Priority::Normal, Priority::Bulk] {
+            // Each priority gets at least one proposal in, so none starves.
+            let full = ROUND_BYTES[priority as usize].max(bytes + 1);
+            while bytes < full
+                && let Some(proposal) = waiting.by_priority[priority as usize].pop_front()
+            {
+                bytes += proposal.bytes();
+                taken.push((priority, proposal));
+            }
+        }
+        waiting.bytes -= bytes;
+        taken
+    }
+
+    fn stamp(&self, leader: Leader) -> Stamp {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Stamp { leader, monotonic: self.started.elapsed().as_millis() as u64, wall: wall.as_millis() as u64 }
+    }
+}
+
+impl<M: Machine> Replica<M> {
+    pub(crate) async fn submit(
+        &self,
+        command: Option<Bytes>,
+        priority: Priority,
+    ) -> Result<Answer<M::Reply>, Unavailable> {
+        let mut waiter = self.applier.wait();
+        let proposal = Proposal { id: waiter.id, command };
+        let patience = quorun_wire::allowance(PATIENCE, proposal.bytes());
+        let answered = async {
+            let (leader, mut leaders) = (self.await_leader().await, self.leader());
+            self.proposer.push(priority, proposal)?;
+            tokio::select! {
+                answer = &mut waiter.answer => answer.map_err(|_| Unavailable::NoMajority),
+                _ = leaders.wait_for(|now| *now != Some(leader)) => Err(Unavailable::LeaderChanged),
+            }
+        };
+        timeout(patience, answered).await.unwrap_or(Err(Unavailable::NoMajority))
+    }
+
+    pub(crate) async fn propose_forever(&self) -> Infallible {
+        let (mut in_flight, mut leaders) = (FuturesUnordered::new(), self.leader());
+        loop {
+            tokio::select! {
+                biased;
+                // What went to the old leader may never be answered, and its proposers have been told so.
+                _ = leaders.changed() => in_flight.clear(),
+                Some(()) = in_flight.next() => {}
+                proposals = self.proposer.take(), if in_flight.len() < IN_FLIGHT => in_flight.push(self.send(proposals)),
+            }
+        }
+    }
+
+    async fn send(&self, proposals: Vec<(Priority, Proposal)>) {
+        let ids: Vec<_> = proposals.iter().map(|(_, proposal)| proposal.id).collect();
+        let leader = *self.leader.borrow();
+        let accepted = match leader {
+            Some(leader) if leader.member == self.id => {
+                let proposals = proposals.into_iter().map(|(_, proposal)| proposal).collect();
+                self.raft.client_write(Round { stamp: self.proposer.stamp(leader), proposals }).await.is_ok()
+            }
+            leader => match leader.and_then(|leader| self.peer(leader.member)) {
+                Some(leader) => leader.forward(proposals).await,
+                None => false,
+            },
+        };
+        if !accepted {
+            ids.into_iter().for_each(|id| self.applier.abandon(id));
+        }
+    }
+}

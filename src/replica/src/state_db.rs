@@ -1,0 +1,108 @@
+//! The state's RocksDB.
+//!
+//! It has no write-ahead log. Each batch carries the index that it reaches, and after a crash the Raft log supplies
+//! the rest. So the Raft log may be purged only up to what has been flushed here.
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::{io, iter, thread};
+
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::types::{self, SnapshotMeta};
+
+/// The one key that is the replica's own. The machine's keys start with a byte above 0.
+const PROGRESS: &[u8] = &[0];
+
+pub type Batch = WriteBatch;
+
+#[derive(Clone)]
+pub struct StateDb(Arc<DB>);
+
+impl StateDb {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let mut tables = BlockBasedOptions::default();
+        tables.set_block_cache(&Cache::new_lru_cache(32 << 20));
+        tables.set_bloom_filter(10.0, false);
+        // Indexes and filters go through the cache too, in parts, so that memory does not grow with the backlog.
+        tables.set_cache_index_and_filter_blocks(true);
+        tables.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
+        tables.set_partition_filters(true);
+        tables.set_pin_top_level_index_and_filter(true);
+
+        let mut options = Options::default();
+        options.create_if_missing(true);
+        options.set_block_based_table_factory(&tables);
+        options.set_compression_type(DBCompressionType::Lz4);
+        options.set_write_buffer_size(16 << 20);
+        options.set_max_write_buffer_number(3);
+        options.set_max_open_files(512);
+        options.set_keep_log_file_num(2);
+        // Queues delete nearly all that they write. Files that are mostly deletions are compacted, which frees the disk.
+        options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.3);
+        Ok(Self(Arc::new(DB::open(&options, path).map_err(io::Error::other)?)))
+    }
+
+    pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        self.0.get(key).map_err(io::Error::other)
+    }
+
+    /// The rows from `start` up to, and without, `end`. It moves only when asked for the next.
+    pub fn scan(&self, start: &[u8], end: &[u8]) -> impl Iterator<Item = io::Result<(Vec<u8>, Vec<u8>)>> + use<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_upper_bound(end);
+        let mut rows = self.0.raw_iterator_opt(options);
+        rows.seek(start);
+        let mut started = false;
+        iter::from_fn(move || {
+            if std::mem::replace(&mut started, true) && rows.valid() {
+                rows.next();
+            }
+            let row = rows.item().map(|(key, value)| (key.to_vec(), value.to_vec()));
+            rows.status().map(|()| row).map_err(io::Error::other).transpose()
+        })
+    }
+
+    pub(crate) fn progress(&self) -> io::Result<SnapshotMeta> {
+        Ok(types::read(&self.0, PROGRESS)?.unwrap_or_default())
+    }
+
+    pub(crate) fn write(&self, mut batch: Batch, progress: &SnapshotMeta) -> io::Result<()> {
+        batch.put(PROGRESS, types::encode(progress)?);
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        self.0.write_opt(batch, &options).map_err(io::Error::other)
+    }
+
+    /// Makes all that has been written durable.
+    pub(crate) fn flush(&self) -> io::Result<()> {
+        self.0.flush().map_err(io::Error::other)
+    }
+
+    /// Flushes, and links the files into a new folder.
+    pub(crate) fn checkpoint(&self, path: &Path) -> io::Result<()> {
+        Checkpoint::new(&self.0).and_then(|checkpoint| checkpoint.create_checkpoint(path)).map_err(io::Error::other)
+    }
+
+    /// Hashes the machine's rows as they are when this returns, on another thread.
+    pub(crate) fn hash(&self, done: impl FnOnce(io::Result<u128>) + Send + 'static) -> io::Result<()> {
+        let (db, (pinned, is_pinned)) = (self.clone(), mpsc::channel::<()>());
+        thread::Builder::new().name("verify".to_owned()).spawn(move || {
+            let mut rows = db.scan(&[1], &[u8::MAX]);
+            drop(pinned);
+            let hash = rows.try_fold(Xxh3::new(), |mut hash, row| {
+                let (key, value) = row?;
+                [key, value].iter().for_each(|part| {
+                    hash.update(&(part.len() as u64).to_be_bytes());
+                    hash.update(part);
+                });
+                io::Result::Ok(hash)
+            });
+            done(hash.map(|hash| hash.digest128()));
+        })?;
+        is_pinned.recv().ok();
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! A member's background duties: following the leadership, and keeping the log short.
+
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
+
+use crate::types::{Leader, Types};
+use crate::{Machine, Replica};
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
+impl<M: Machine> Replica<M> {
+    pub(crate) async fn watch_leader(&self) -> Fatal<Types> {
+        let mut server = self.raft.server_metrics();
+        loop {
+            let now = server.borrow_and_update().clone();
+            let leader = now.current_leader.map(|member| Leader { term: now.vote.leader_id.term, member });
+            if self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader) {
+                let name = leader.and_then(|leader| self.members().remove(&leader.member)).map(|member| member.name);
+                tracing::info!(
+                    term = now.vote.leader_id.term,
+                    "the leader is {}",
+                    name.as_deref().unwrap_or("unknown")
+                );
+                metrics::gauge!("quorun_raft_term").set(now.vote.leader_id.term as f64);
+                metrics::gauge!("quorun_raft_has_leader").set(u8::from(leader.is_some()));
+                metrics::gauge!("quorun_raft_is_leader").set(u8::from(now.current_leader == Some(self.id)));
+            }
+            if server.changed().await.is_err() {
+                return Fatal::Stopped;
+            }
+        }
+    }
+
+    /// The log keeps one whole interval behind the last snapshot, so that a member that lags a little needs none. It
+    /// is not purged while a snapshot is on its way, or the receiver would need the next one at once, without end.
+    pub(crate) async fn keep_log_short(&self) -> Fatal<Types> {
+        let mut snapshot_at = 0;
+        loop {
+            tokio::time::sleep(CHECK_EVERY).await;
+            let now = self.raft.data_metrics().borrow_watched().clone();
+            metrics::gauge!("quorun_raft_applied_index").set(*self.applied().borrow() as f64);
+            metrics::gauge!("quorun_raft_purged_index").set(now.purged.map_or(0, |purged| purged.index) as f64);
+            if self.applier.applied_bytes() - snapshot_at < self.snapshot_bytes || self.applier.is_sending_snapshot() {
+                continue;
+            }
+            snapshot_at = self.applier.applied_bytes();
+            let done = async {
+                if let Some(previous) = now.snapshot {
+                    self.raft.trigger().purge_log(previous.index).await?;
+                }
+                self.raft.trigger().snapshot().await
+            };
+            if let Err(fatal) = done.await {
+                return fatal;
+            }
+        }
+    }
+}

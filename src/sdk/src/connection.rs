@@ -1,0 +1,139 @@
+//! A program's handle on a cluster.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt, stream};
+use quorun_api::encoding::{decode, encode};
+use quorun_api::{AwaitSweep, Listing, Name, Operation, Probe, RefusalKind, Request, Swept};
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::link::Link;
+use crate::pipeline::{self, Item, Responder};
+use crate::service::{Envelope, HOLD};
+use crate::{Error, NewUnit, Profile, Sending, Transaction};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Verifying reads all that the cluster holds.
+const VERIFY_TIME: Duration = Duration::from_secs(3600);
+
+/// Clones are cheap, and are one producer: their sends keep the order in which they were started.
+#[derive(Clone)]
+pub struct Connection {
+    pub(crate) link: Arc<Link>,
+    pub(crate) patience: Duration,
+    client: Name,
+    pipeline: mpsc::UnboundedSender<Item>,
+}
+
+impl Connection {
+    /// Connects with the profile that the command line would use. See [`Profile::find`].
+    pub async fn from_env() -> Result<Self, Error> {
+        Self::connect(Profile::find(None)?).await
+    }
+
+    pub async fn connect(profile: Profile) -> Result<Self, Error> {
+        let connection = Self::lazy(profile)?;
+        connection.link.connect(connection.patience).await?;
+        Ok(connection)
+    }
+
+    /// Connects at the first request. Call it within a tokio runtime.
+    pub fn lazy(profile: Profile) -> Result<Self, Error> {
+        let client = profile.client.clone().unwrap_or(Name::DEFAULT_CLIENT);
+        Ok(Self::producer(Arc::new(Link::new(profile)?), client, PATIENCE))
+    }
+
+    fn producer(link: Arc<Link>, client: Name, patience: Duration) -> Self {
+        Self { pipeline: pipeline::start(link.clone(), client.clone(), patience), link, client, patience }
+    }
+
+    /// A new producer that works in another client.
+    pub fn with_client(&self, client: Name) -> Self {
+        Self::producer(self.link.clone(), client, self.patience)
+    }
+
+    /// A new producer that tries for this long, not 30 s, while the cluster is out of reach.
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self::producer(self.link.clone(), self.client.clone(), patience)
+    }
+
+    pub fn client(&self) -> &Name {
+        &self.client
+    }
+
+    /// Starts a unit with one call. Name its queues, and await it.
+    pub fn send(&self, function: impl AsRef<str>, data: &(impl Serialize + ?Sized)) -> Sending<'_> {
+        Sending::new(self, NewUnit::new(function, data))
+    }
+
+    /// Starts a transaction, whose units enter all their queues or none.
+    pub fn transaction(&self) -> Transaction<'_> {
+        Transaction::new(self)
+    }
+
+    /// Carries out any operation. A change takes effect once, however often it has to be resent.
+    pub async fn call<O: Operation>(&self, operation: O) -> Result<O::Reply, Error> {
+        let request = operation.into_request();
+        decode(&match request {
+            Request::Change(_) => self.enqueue(|responder| Item::Change(encode(&request), responder)).await?,
+            _ => self.ask(&request, Duration::ZERO, self.patience).await?,
+        })
+    }
+
+    /// Asks a query that waits, such as `AwaitEmpty`, until it is answered. After `timeout`, the error's kind is
+    /// `NotYet`, and it says what is still missing.
+    pub async fn wait<O: Operation>(&self, query: O, timeout: Option<Duration>) -> Result<O::Reply, Error> {
+        let (request, start) = (query.into_request(), Instant::now());
+        loop {
+            let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
+            match self.ask(&request, left.unwrap_or(HOLD), left.unwrap_or(self.patience)).await {
+                Err(refusal) if refusal.kind == RefusalKind::NotYet && left != Some(Duration::ZERO) => {}
+                reply => return decode(&reply?),
+            }
+        }
+    }
+
+    /// Carries out an action on queues, and waits for its last step.
+    pub async fn sweep(&self, action: impl Operation<Reply = Swept>) -> Result<Swept, Error> {
+        match self.call(action).await? {
+            Swept { pending: Some(sweep), .. } => self.wait(AwaitSweep { sweep }, None).await,
+            swept => Ok(swept),
+        }
+    }
+
+    /// The rows of a listing, over all its pages.
+    pub fn list<L: Listing>(&self, listing: L) -> impl Stream<Item = Result<L::Row, Error>> {
+        let pages = stream::try_unfold(Some(listing), move |listing| async move {
+            let Some(mut listing) = listing else { return Ok::<_, Error>(None) };
+            let page = self.call(listing.clone()).await?;
+            *listing.cursor() = page.next;
+            Ok(Some((stream::iter(page.rows.into_iter().map(Ok)), listing.cursor().is_some().then_some(listing))))
+        });
+        pages.try_flatten()
+    }
+
+    async fn ask(&self, request: &Request, wait: Duration, patience: Duration) -> Result<Bytes, Error> {
+        let call = Envelope { client: self.client.clone(), ticket: None, wait: wait.into(), request: encode(request) };
+        let send = |node: crate::service::QuorunClient, context| {
+            let call = call.clone();
+            async move { node.call(context, call).await }
+        };
+        match request {
+            Request::Probe(Probe::VerifyCluster(_)) => self.link.request_within(patience, VERIFY_TIME, send).await,
+            _ => self.link.request(patience, 0, send).await,
+        }
+    }
+
+    /// The item takes its place in line now, not when the future is first polled.
+    pub(crate) fn enqueue<T, F>(&self, item: F) -> impl Future<Output = Result<T, Error>> + use<T, F>
+    where
+        F: FnOnce(Responder<T>) -> Item,
+    {
+        let (responder, reply) = oneshot::channel();
+        self.pipeline.send(item(responder)).ok();
+        async { reply.await.unwrap_or_else(|_| Err(Error::new(RefusalKind::OutcomeUnknown, "the runtime has ended"))) }
+    }
+}

@@ -1,0 +1,39 @@
+//! Send units to a quorun cluster, run its functions, and operate it.
+//!
+//! A [`Connection`] finds the nodes from any one address, reconnects, and resends safely. A [`Worker`] runs functions.
+//!
+//! ```no_run
+//! use quorun_sdk::{Connection, Worker};
+//!
+//! # async fn example() -> Result<(), quorun_sdk::Error> {
+//! let quorun = Connection::from_env().await?;
+//! quorun.send("ship", &17).queue("ORDER_17").await?;
+//!
+//! Worker::new(&quorun)
+//!     .function("ship", async |delivery, order: u64| {
+//!         println!("shipping order {order}, attempt {}", delivery.attempt);
+//!         Ok(())
+//!     })
+//!     .run()
+//!     .await
+//! # }
+//! ```
+
+mod connection;
+mod link;
+mod pipeline;
+mod profile;
+#[doc(hidden)]
+pub mod service;
+#[doc(hidden)]
+pub mod settings;
+mod transaction;
+mod worker;
+
+pub use connection::Connection;
+pub use profile::{Profile, split_address};
+/// Every operation, and the types that they take and give.
+pub use quorun_api as api;
+pub use quorun_api::{Delivery, Refusal as Error, RefusalKind as ErrorKind, Sent};
+pub use transaction::{NewUnit, Sending, Transaction};
+pub use worker::{Done, HandlerError, Worker, again, no_retry, stop_signal};

@@ -1,0 +1,57 @@
+//! The tarpc service that nodes offer to programs.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use quorun_api::{Fence, Name, Offer, Outcome, Refusal, Span, Task, Ticket, WorkerId};
+use serde::{Deserialize, Serialize};
+
+/// The longest that a node holds a request that waits for something.
+pub const HOLD: Duration = Duration::from_millis(500);
+
+#[tarpc::service]
+pub trait Quorun {
+    async fn hello() -> Hello;
+    /// Answers with a producer's id, for tickets.
+    async fn open_producer() -> Answer;
+    async fn call(call: Envelope) -> Answer;
+    /// Attaches a worker to this node, keeps it attached, and waits for its next tasks.
+    async fn poll(offer: Offer, after: Fence) -> Result<Polled, Refusal>;
+    /// Any node takes a worker's outcomes, whichever node gave it the tasks.
+    async fn report(worker: WorkerId, outcomes: Vec<Outcome>) -> Answer;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hello {
+    pub node: Name,
+    /// The leader's address, if that is another node.
+    pub leader: Option<String>,
+    pub addresses: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Envelope {
+    pub client: Name,
+    /// Every change has one.
+    pub ticket: Option<Ticket>,
+    /// How long a query may wait for what it asks, up to [`HOLD`].
+    pub wait: Span,
+    /// An encoded `Request`. One that the node cannot read gets a refusal, not a closed connection.
+    pub request: Bytes,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub reply: Result<Bytes, Refusal>,
+    /// Another node leads, so requests would be quicker there.
+    pub led_elsewhere: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Polled {
+    pub tasks: Vec<Task>,
+    /// All the worker's claims on this node. It must cancel any other that it got from here.
+    pub held: Vec<Fence>,
+    /// The lease on those counts from this many milliseconds after the poll arrived. It is often negative.
+    pub lease_offset: i64,
+}

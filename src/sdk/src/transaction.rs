@@ -1,0 +1,141 @@
+//! Builds units and transactions. A mistake, such as a name that is too long, shows when they are sent.
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use quorun_api::{Call, Payload, Time, Unit};
+use serde::Serialize;
+
+use crate::pipeline::{Item, Send};
+use crate::{Connection, Error, Sent};
+
+/// A unit for a [`Transaction`], or for a handler to return.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct NewUnit {
+    unit: Unit,
+    fault: Option<Error>,
+}
+
+impl From<Unit> for NewUnit {
+    fn from(unit: Unit) -> Self {
+        Self { unit, fault: None }
+    }
+}
+
+impl NewUnit {
+    /// A unit with one call, whose data is sent as JSON.
+    pub fn new(function: impl AsRef<str>, data: &(impl Serialize + ?Sized)) -> Self {
+        Self::from(Unit::default()).call(function, data)
+    }
+
+    /// A unit with one call, whose data is sent as it is.
+    pub fn bytes(function: impl AsRef<str>, bytes: impl Into<Bytes>) -> Self {
+        Self::from(Unit::default()).payload(function.as_ref(), Ok(Payload::Bytes(bytes.into())))
+    }
+
+    /// Adds a call. One handler gets all the calls of a unit.
+    pub fn call(self, function: impl AsRef<str>, data: &(impl Serialize + ?Sized)) -> Self {
+        self.payload(function.as_ref(), Payload::json(data))
+    }
+
+    /// Adds a queue. A unit in several runs once, when it is first in all. A unit in none runs in no order.
+    pub fn queue(self, name: impl AsRef<str>) -> Self {
+        self.with(name.as_ref().parse(), |unit, name| unit.queues.push(name))
+    }
+
+    /// Chooses the TID, so that sending the unit again changes nothing, even after the program restarts.
+    pub fn tid(self, tid: impl AsRef<str>) -> Self {
+        self.with(tid.as_ref().parse(), |unit, tid| unit.tid = Some(tid))
+    }
+
+    /// Holds the unit back until then, and with it those behind it in its queues.
+    pub fn not_before(self, time: Time) -> Self {
+        self.with(Ok(time), |unit, time| unit.not_before = Some(time))
+    }
+
+    fn payload(self, function: &str, payload: Result<Payload, Error>) -> Self {
+        let call = payload.and_then(|payload| Ok(Call { function: function.parse()?, payload }));
+        self.with(call, |unit, call| unit.calls.push(call))
+    }
+
+    fn with<T>(mut self, value: Result<T, Error>, set: impl FnOnce(&mut Unit, T)) -> Self {
+        match value {
+            Ok(value) => set(&mut self.unit, value),
+            Err(fault) => self.fault = self.fault.or(Some(fault)),
+        }
+        self
+    }
+}
+
+/// The units, and the first reason why they are no valid transaction.
+pub(crate) fn finish(new: Vec<NewUnit>) -> (Vec<Unit>, Option<Error>) {
+    let fault = new.iter().find_map(|new| new.fault.clone());
+    let units: Vec<_> = new.into_iter().map(|new| new.unit).collect();
+    let fault = fault.or_else(|| quorun_api::check_transaction(&units).err());
+    (units, fault)
+}
+
+/// Units that enter all their queues, or none.
+#[must_use = "nothing is sent before commit"]
+pub struct Transaction<'a> {
+    connection: &'a Connection,
+    units: Vec<NewUnit>,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) fn new(connection: &'a Connection) -> Self {
+        Self { connection, units: Vec::new() }
+    }
+
+    pub fn unit(mut self, unit: impl Into<NewUnit>) -> Self {
+        self.units.push(unit.into());
+        self
+    }
+
+    /// Sends the transaction now, behind the connection's earlier sends. The future tells how that went.
+    ///
+    /// If it is refused, so are the sends that already wait behind it for one of its queues.
+    pub fn commit(self) -> impl Future<Output = Result<Vec<Sent>, Error>> + use<> {
+        let (units, fault) = finish(self.units);
+        self.connection.enqueue(|responder| Item::Send(Send { units, fault, responder })).boxed()
+    }
+}
+
+/// A transaction of one unit. It is sent when it is awaited, or at `into_future()`, which lets sends be pipelined.
+#[must_use = "nothing is sent before this is awaited"]
+pub struct Sending<'a> {
+    connection: &'a Connection,
+    unit: NewUnit,
+}
+
+impl<'a> Sending<'a> {
+    pub(crate) fn new(connection: &'a Connection, unit: NewUnit) -> Self {
+        Self { connection, unit }
+    }
+
+    /// See [`NewUnit::queue`].
+    pub fn queue(self, name: impl AsRef<str>) -> Self {
+        Self { unit: self.unit.queue(name), ..self }
+    }
+
+    /// See [`NewUnit::tid`].
+    pub fn tid(self, tid: impl AsRef<str>) -> Self {
+        Self { unit: self.unit.tid(tid), ..self }
+    }
+
+    /// See [`NewUnit::not_before`].
+    pub fn not_before(self, time: Time) -> Self {
+        Self { unit: self.unit.not_before(time), ..self }
+    }
+}
+
+impl IntoFuture for Sending<'_> {
+    type Output = Result<Sent, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let committed = self.connection.transaction().unit(self.unit).commit();
+        async { committed.await?.pop().ok_or_else(|| Error::invalid("the reply names no unit")) }.boxed()
+    }
+}

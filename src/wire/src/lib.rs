@@ -1,0 +1,58 @@
+//! Connections between programs and nodes, and among nodes: tarpc in MessagePack frames, after a handshake.
+
+mod codec;
+mod handshake;
+
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tarpc::client::Channel;
+use tarpc::server::{BaseChannel, Channel as _, Serve};
+
+pub use handshake::{Admitted, Arrival, ConnectError, Credential};
+
+/// Requests of one connection that are served at once. The rest wait in the socket.
+const CONCURRENT_REQUESTS: usize = 256;
+
+/// Connects, and returns a tarpc client. The connection closes when its last clone is dropped.
+pub async fn connect<Client, Request, Reply>(address: &str, credential: &Credential) -> Result<Client, ConnectError>
+where
+    Client: From<Channel<Request, Reply>>,
+    Request: Serialize + tarpc::RequestName + Send + 'static,
+    Reply: DeserializeOwned + Send + 'static,
+{
+    let frames = handshake::dial(address, credential).await?;
+    let new = tarpc::client::new(tarpc::client::Config::default(), codec::transport(frames));
+    // When the connection fails, its callers hear of it through their calls.
+    tokio::spawn(new.dispatch);
+    Ok(new.client.into())
+}
+
+/// The requests of a connection, each as a future that serves it. The stream ends when the connection closes.
+pub fn requests<S>(connection: Admitted, service: S) -> impl futures::Stream<Item = impl Future<Output = ()>>
+where
+    S: Serve + Clone,
+    S::Req: DeserializeOwned + tarpc::RequestName,
+    S::Resp: Serialize,
+{
+    BaseChannel::with_defaults(codec::transport(connection.0)).execute(service)
+}
+
+/// Serves [`requests`] on the caller's task.
+pub async fn serve(requests: impl futures::Stream<Item = impl Future<Output = ()>>) {
+    requests.for_each_concurrent(CONCURRENT_REQUESTS, |request| request).await;
+}
+
+/// `time`, and what a slow link needs on top for `bytes`.
+pub fn allowance(time: Duration, bytes: usize) -> Duration {
+    time + Duration::from_micros(bytes as u64 / 4)
+}
+
+/// The context for a call that may take this long.
+pub fn within(time: Duration) -> tarpc::context::Context {
+    let mut context = tarpc::context::current();
+    context.deadline = Instant::now() + time;
+    context
+}
