@@ -18,6 +18,7 @@ impl<M: Machine> Replica<M> {
             let leader = now.current_leader.map(|member| Leader { term: now.vote.leader_id.term, member });
             if self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader) {
                 let name = leader.and_then(|leader| self.members().remove(&leader.member)).map(|member| member.name);
+                let name = name.or(leader.map(|leader| format!("member {}", leader.member)));
                 tracing::info!(
                     term = now.vote.leader_id.term,
                     "the leader is {}",

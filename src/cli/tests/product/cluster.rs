@@ -1,0 +1,209 @@
+//! Starts, stops and talks to a cluster of real processes.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use quorun_sdk::{Connection, Profile};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Cluster {
+    pub folder: TempDir,
+    pub host: String,
+    nodes: Vec<Option<Child>>,
+}
+
+/// Waits for a condition, never for a fixed time.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(90), "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A loopback address that no other test uses, so that ports never collide.
+pub fn own_host() -> String {
+    static HOSTS: AtomicU32 = AtomicU32::new(1);
+    let process = std::process::id();
+    format!("127.{}.{}.{}", 1 + process / 256 % 250, process % 256, HOSTS.fetch_add(1, Ordering::Relaxed))
+}
+
+pub fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+impl Cluster {
+    pub fn start(size: usize) -> Self {
+        Self::init(size, "").started()
+    }
+
+    /// Only writes its files. Node `index` is named `n` and its index.
+    pub fn init(size: usize, options: &str) -> Self {
+        let cluster =
+            Self { folder: TempDir::new().unwrap(), host: own_host(), nodes: (0..size).map(|_| None).collect() };
+        let nodes: String = (0..size).map(|index| format!(" --node n{index}={}", cluster.address(index))).collect();
+        cluster.ok(&format!("init . {nodes} {options}"));
+        cluster
+    }
+
+    pub fn started(mut self) -> Self {
+        (0..self.nodes.len()).for_each(|index| self.spawn(index));
+        self.await_healthy();
+        self
+    }
+
+    pub fn address(&self, index: usize) -> String {
+        format!("{}:{}", self.host, 7400 + 2 * index)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn spawn(&mut self, index: usize) {
+        let log = File::options().create(true).append(true).open(self.path(&format!("n{index}.log"))).unwrap();
+        let mut serve = self.command(&format!("serve --config n{index}/quorun.toml"));
+        self.nodes[index] = Some(serve.env("NODE_SECRET", "hidden").stderr(log).spawn().unwrap());
+    }
+
+    pub fn kill(&mut self, index: usize) {
+        if let Some(mut node) = self.nodes[index].take() {
+            node.kill().unwrap();
+            node.wait().unwrap();
+        }
+    }
+
+    pub fn signal(&self, index: usize, signal: Signal) {
+        kill_process(Pid::from_child(self.nodes[index].as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn await_healthy(&self) {
+        self.ok("cluster status --wait 60s");
+    }
+
+    pub fn leader(&self) -> usize {
+        let mut leader = Value::Null;
+        eventually("there is a leader", || {
+            leader = self.json("cluster status")["leader"].take();
+            !leader.is_null()
+        });
+        index_of(&leader)
+    }
+
+    /// `quorun` with these arguments, split as a shell would, in the cluster's folder.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_quorun"));
+        command.args(shlex::split(line).unwrap()).current_dir(&self.folder).stdin(Stdio::null()).env_clear();
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.folder.path());
+        command.env("QUORUN_PROFILE", self.path("admin.toml"));
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Output {
+        self.command(line).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert!(output.status.success(), "quorun {line}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("--json {line}"))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, status: i32, cause: &str) {
+        assert_fails(&mut self.command(line), status, cause);
+    }
+
+    /// Waits until the queue has this status, and returns what `queue show` gives.
+    #[track_caller]
+    pub fn await_status(&self, queue: &str, status: &str) -> Value {
+        let mut shown = Value::Null;
+        eventually(&format!("{queue} is {status}"), || {
+            shown = self.json(&format!("queue show {queue}"));
+            shown["status"] == status && shown["depth"] != 0
+        });
+        shown
+    }
+
+    #[track_caller]
+    pub fn await_empty(&self, pattern: &str) {
+        self.ok(&format!("queue wait '{pattern}' --timeout 120s"));
+    }
+
+    pub fn profile(&self) -> Profile {
+        Profile::read(self.path("admin.toml")).unwrap()
+    }
+
+    pub async fn connect(&self) -> Connection {
+        Connection::connect(self.profile()).await.unwrap()
+    }
+
+    /// The whole reply, with its status line.
+    pub fn http_get(&self, index: usize, path: &str, token: &str) -> String {
+        let (mut stream, mut reply) =
+            (TcpStream::connect((&*self.host, 7401 + 2 * index as u16)).unwrap(), String::new());
+        write!(
+            stream,
+            "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n\r\n"
+        )
+        .unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        reply
+    }
+
+    pub fn metric(&self, index: usize, series: &str) -> Option<f64> {
+        let page = self.http_get(index, "/metrics", &self.profile().token);
+        page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn verify(&self) {
+        self.await_healthy();
+        assert_eq!(self.json("cluster verify")["agree"], true);
+    }
+}
+
+pub fn index_of(node: &Value) -> usize {
+    node.as_str().unwrap()[1..].parse().unwrap()
+}
+
+#[track_caller]
+pub fn assert_fails(command: &mut Command, status: i32, cause: &str) {
+    let output = command.output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(status) && stderr.contains(cause), "{}: {stderr}", output.status);
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for index in 0..self.nodes.len() {
+            self.kill(index);
+            if std::thread::panicking() {
+                eprintln!("--- n{index}\n{}", self.read(&format!("n{index}.log")));
+            }
+        }
+    }
+}

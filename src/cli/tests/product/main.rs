@@ -1,0 +1,11 @@
+//! Tests of the product as its users meet it: real `quorun` processes on loopback, through the CLI and the SDK.
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod cluster;
+mod commands;
+mod failover;
+mod jobs;
+mod real_input;
+mod witness;
+mod workers;

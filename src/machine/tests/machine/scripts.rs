@@ -1,0 +1,271 @@
+//! Runs the stories in `tests/scripts`. After a change, `UPDATE_GOLDENFILES=1 make test` rewrites their output.
+//!
+//! Beside the verbs below, a script can name any operation, as in `queue.activate A force=true`. Each command also
+//! prints the work that it started.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+
+use goldenscript::Argument;
+use itertools::Itertools;
+use quorun_api::encoding::decode;
+use quorun_api::*;
+use quorun_machine::{Assignment, Command, Exit, Holder};
+use serde_json::{Value, json};
+
+use crate::rig::{Rig, parse};
+
+test_each_file::test_each_path! { in "src/machine/tests/scripts" as story => run }
+
+fn run(path: &std::path::Path) {
+    goldenscript::run(&mut Story { rig: Rig::new(), started: Vec::new() }, path).unwrap();
+}
+
+struct Story {
+    rig: Rig,
+    started: Vec<(Holder, Assignment)>,
+}
+
+struct Arguments {
+    words: Vec<String>,
+    named: BTreeMap<String, String>,
+}
+
+impl Arguments {
+    fn get<T: std::str::FromStr<Err: std::fmt::Debug>>(&self, name: &str) -> Option<T> {
+        self.named.get(name).map(|value| value.parse().unwrap())
+    }
+
+    fn all<T: std::str::FromStr<Err = Refusal>>(&self, skip: usize) -> Vec<T> {
+        self.words.iter().skip(skip).map(parse).collect()
+    }
+
+    /// As an object, with the first word under `first`.
+    fn fields(&self, first: &str) -> Value {
+        let pairs = self
+            .named
+            .iter()
+            .map(|(name, text)| (name.as_str(), text))
+            .chain(self.words.first().map(|word| (first, word)));
+        pairs.map(|(name, text)| (name, serde_json::from_str(text).unwrap_or(json!(text)))).collect()
+    }
+
+    fn unit(&self, queues: Vec<QueueName>, tid: Option<Tid>) -> Unit {
+        let functions = self.get("function").unwrap_or("f".to_owned());
+        let payload = Payload::Json(self.get("data").unwrap_or("null".to_owned()).into());
+        let calls = functions.split('/').map(|name| Call { function: parse(name), payload: payload.clone() }).collect();
+        Unit { calls, queues, tid, ..Unit::default() }
+    }
+}
+
+impl goldenscript::Runner for Story {
+    type Command = goldenscript::Command;
+
+    fn run(&mut self, command: &Self::Command, _: &goldenscript::Context) -> Result<String, Box<dyn Error>> {
+        let mut arguments = Arguments { words: Vec::new(), named: BTreeMap::new() };
+        for argument in command.args.clone() {
+            match argument {
+                Argument::Positional(word) => arguments.words.push(word),
+                Argument::KeyValue(name, value) => drop(arguments.named.insert(name, value)),
+                other => panic!("{other:?} is no argument"),
+            }
+        }
+        let mut lines = self.act(&command.name, &arguments).unwrap_or_else(|refusal| {
+            let hint = refusal.hint.iter().map(|hint| format!("  try: {hint}"));
+            [format!("refused: {refusal}")].into_iter().chain(hint).collect()
+        });
+        // So each story also shows that all the state is in the store.
+        self.rig.reopen();
+        for (holder, work) in self.rig.assignments(1..10, self.started.last().map_or(0, |(_, work)| work.fence())) {
+            let what = match &work {
+                Assignment::Run(program) => format!("run {}", program.run),
+                Assignment::Units(task, _) => {
+                    let again = |unit: &Delivery| {
+                        if unit.attempt > 1 { format!(" (attempt {})", unit.attempt) } else { String::new() }
+                    };
+                    task.deliveries.iter().map(|unit| format!("{}{}", unit.tid, again(unit))).join(", ")
+                }
+            };
+            lines.push(format!("{} starts {what}", holder.node));
+            self.started.push((holder, work));
+        }
+        Ok(lines.into_iter().map(|line| line + "\n").collect())
+    }
+}
+
+impl Story {
+    fn act(&mut self, verb: &str, arguments: &Arguments) -> Result<Vec<String>, Refusal> {
+        let (rig, first) = (&mut self.rig, arguments.words.first().map_or("", String::as_str));
+        match verb {
+            "node" => {
+                rig.start(&parse(first), arguments.get("dialog").unwrap_or(8), arguments.get("background").unwrap_or(1))
+            }
+            "freeze" | "thaw" => rig.nodes.get_mut(&parse(first)).unwrap().up = verb == "thaw",
+            "elect" => (rig.term, rig.now) = (rig.term + 1, rig.now + parse::<Span>(first).0),
+            "elapse" => rig.elapse(parse(first)),
+            "producer" => rig.open_producer(),
+            "client" => rig.client = parse(first),
+            "worker" => {
+                let (worker, client, concurrency) =
+                    (first.parse().unwrap(), rig.client.clone(), arguments.get("concurrency"));
+                let offer =
+                    Offer { worker, client, functions: arguments.all(1), concurrency: concurrency.unwrap_or(100) };
+                rig.set_workers(|_, workers| workers.push(offer.clone()));
+            }
+            "detach" => rig.set_workers(|_, workers| workers.retain(|offer| offer.worker.to_string() != first)),
+            "register" => {
+                rig.call(Apply::set(Definition::Registration(
+                    serde_json::from_value(arguments.fields("pattern")).unwrap(),
+                )))?;
+            }
+            "deregister" => _ = rig.call(Apply::remove(DefinitionKey::Registration(parse(first))))?,
+            "handler" => {
+                let target = Target::Command(vec!["true".to_owned()]);
+                rig.call(Apply::set(Definition::Handler(Handler {
+                    name: parse(first),
+                    functions: arguments.all(1),
+                    target,
+                })))?;
+            }
+            "send" => {
+                let not_before = arguments.get("delay").map(|delay| rig.wall().plus(delay));
+                return self.send(vec![Unit { not_before, ..arguments.unit(arguments.all(0), arguments.get("tid")) }]);
+            }
+            // Each word is QUEUE/TID.
+            "transaction" => {
+                let units = arguments.words.iter().map(|word| word.split_once('/').unwrap());
+                return self
+                    .send(units.map(|(queue, tid)| arguments.unit(vec![parse(queue)], Some(parse(tid)))).collect());
+            }
+            // So many queues, each with so many units.
+            "fill" => {
+                for number in 0..arguments.get("queues").unwrap_or(1) {
+                    let unit = arguments.unit(vec![parse(format!("{first}{number}"))], None);
+                    rig.call(SendUnits { transactions: vec![vec![unit; arguments.get("depth").unwrap_or(1)]] })?;
+                }
+            }
+            "resend" => drop(rig.apply(
+                rig.log.iter().rfind(|(_, command)| matches!(command, Command::Change { .. })).unwrap().1.clone(),
+            )?),
+            "done" | "fail" => self.report(verb, first, arguments),
+            "submit" => {
+                let (class, node) = (arguments.get("class").unwrap_or_default(), arguments.get("node"));
+                rig.call(SubmitJob {
+                    class,
+                    node,
+                    lost_after: arguments.get("lost_after"),
+                    argv: vec!["true".to_owned()],
+                })?;
+            }
+            "exit" => {
+                let is_it =
+                    |work: &Assignment| matches!(work, Assignment::Run(program) if program.run.to_string() == first);
+                let fence = self.started.iter().find(|(_, work)| is_it(work)).unwrap().1.fence();
+                rig.apply(Command::EndRun { fence, exit: Exit::Code(arguments.get("code").unwrap_or(0)) })?;
+            }
+            _ if verb.contains('.') => return self.operate(verb, arguments),
+            _ => return self.show(verb, first),
+        }
+        Ok(Vec::new())
+    }
+
+    fn send(&mut self, units: Vec<Unit>) -> Result<Vec<String>, Refusal> {
+        let reply = self.rig.call(SendUnits { transactions: vec![units] })?;
+        reply.refused.map_or(Ok(()), Err)?;
+        let remark =
+            |sent: &Sent| sent.duplicate.then(|| "duplicate".to_owned()).or(sent.warning.map(|why| why.to_string()));
+        Ok(reply
+            .committed
+            .iter()
+            .flatten()
+            .filter_map(|sent| Some(format!("{}: {}", sent.tid, remark(sent)?)))
+            .collect())
+    }
+
+    /// Reports on the last task that had this TID, or with `attempt`, on that one. Units before it in a batch are done.
+    fn report(&mut self, verb: &str, tid: &str, arguments: &Arguments) {
+        let is_it = |unit: &Delivery| {
+            *unit.tid == *tid && arguments.get("attempt").is_none_or(|attempt: u32| attempt == unit.attempt)
+        };
+        let found = self.started.iter().rev().find_map(|(holder, work)| match work {
+            Assignment::Units(task, _) => Some((holder.worker, task.fence, task.deliveries.iter().position(is_it)?)),
+            Assignment::Run(_) => None,
+        });
+        let (worker, fence, before) = found.unwrap();
+        let failure = arguments.words.get(1).map(|kind| Failure {
+            retry_after: arguments.get("retry_after").unwrap_or_default(),
+            ..Failure::new(
+                serde_json::from_value(json!(kind)).unwrap(),
+                arguments.get("text").unwrap_or("it broke".to_owned()),
+            )
+        });
+        let follow_up = arguments.get("then").map(|queue| arguments.unit(vec![queue], arguments.get("tid")));
+        let outcome = Outcome {
+            fence,
+            done: before + usize::from(verb == "done"),
+            failure,
+            follow_ups: follow_up.into_iter().collect(),
+        };
+        self.rig.apply(Command::Report { worker, outcomes: vec![outcome] }).unwrap();
+    }
+
+    fn operate(&mut self, name: &str, arguments: &Arguments) -> Result<Vec<String>, Refusal> {
+        let spellings = ["change", "query"].into_iter().cartesian_product(["pattern", "queue", "tid", "name", "id"]);
+        let mut requests = spellings.filter_map(|(kind, first)| {
+            serde_json::from_value(json!({ kind: { name: arguments.fields(first) } })).ok()
+        });
+        let reply: Value = decode(&self.rig.request(requests.next().expect("an operation and its fields"))?)?;
+        Ok((!reply.is_null()).then(|| brief(reply).to_string()).into_iter().collect())
+    }
+
+    fn show(&mut self, what: &str, first: &str) -> Result<Vec<String>, Refusal> {
+        let rig = &mut self.rig;
+        let some =
+            |label: &str, value: Option<String>| value.map(|value| format!("  {label}={value}")).unwrap_or_default();
+        Ok(match what {
+            "queues" => {
+                let queues =
+                    rig.call(ListQueues::new(if first.is_empty() { Pattern::ALL } else { parse(first) }))?.rows;
+                let line = |queue: QueueInfo| {
+                    let attempts = some("attempts", queue.error.is_some().then(|| queue.attempts.to_string()));
+                    let stops = some("stops", (queue.stops > 0).then(|| queue.stops.to_string()));
+                    let other = some("waiting_for", queue.waiting_for.map(|name| name.to_string()));
+                    let error = some("error", queue.error);
+                    format!("{}  {}  depth={}{stops}{other}{attempts}{error}", queue.name, queue.status, queue.depth)
+                };
+                queues.into_iter().map(line).pad_using(1, |_| "no queues".to_owned()).collect()
+            }
+            "why" => vec![rig.call(ShowQueue { queue: parse(first) })?.reason],
+            "schedulers" => {
+                let line = |info: SchedulerInfo| {
+                    format!("{}  {}{}", info.client, info.status, some("node", info.node.map(|n| n.to_string())))
+                };
+                rig.machine.schedulers().into_iter().map(line).collect()
+            }
+            "runs" => {
+                let line =
+                    |run: RunInfo| format!("{}  {}  {}{}", run.id, run.job, run.status, some("cause", run.cause));
+                rig.call(ListRuns::default())?.rows.into_iter().map(line).collect()
+            }
+            "log" => {
+                let page = rig.call(ReadLog { id: first.parse().unwrap(), from: 0, follow: false })?;
+                page.entries.iter().map(|entry| String::from_utf8_lossy(&entry.text).trim_end().to_owned()).collect()
+            }
+            _ => panic!("no verb {what}"),
+        })
+    }
+}
+
+/// Without the fields that are empty, or hold a time.
+fn brief(value: Value) -> Value {
+    let is_noise = |value: &Value| {
+        value.is_null() || *value == json!([]) || value.as_u64().is_some_and(|n| n >= crate::rig::START.0)
+    };
+    match value {
+        Value::Object(fields) => {
+            fields.into_iter().filter(|(_, value)| !is_noise(value)).map(|(name, value)| (name, brief(value))).collect()
+        }
+        Value::Array(values) => values.into_iter().map(brief).collect(),
+        other => other,
+    }
+}
