@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Pattern, Refusal, Span, limits};
+use crate::keyword::keywords;
+use crate::{Handler, Name, Pattern, Refusal, Registration, Span, limits};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::EnumTryAs)]
 #[serde(rename_all = "snake_case")]
 pub enum Definition {
     Registration(Registration),
     Handler(Handler),
+    Group(Group),
+    Settings(Settings),
 }
 
 /// Names a definition within its client.
@@ -17,6 +20,8 @@ pub enum Definition {
 pub enum DefinitionKey {
     Registration(Pattern),
     Handler(Name),
+    Group(Name),
+    Settings,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +29,8 @@ pub enum DefinitionKey {
 pub enum DefinitionKind {
     Registration,
     Handler,
+    Group,
+    Settings,
 }
 
 impl Definition {
@@ -31,6 +38,8 @@ impl Definition {
         match self {
             Self::Registration(registration) => DefinitionKey::Registration(registration.pattern.clone()),
             Self::Handler(handler) => DefinitionKey::Handler(handler.name.clone()),
+            Self::Group(group) => DefinitionKey::Group(group.name.clone()),
+            Self::Settings(_) => DefinitionKey::Settings,
         }
     }
 
@@ -38,121 +47,76 @@ impl Definition {
         match self {
             Self::Registration(registration) => registration.check(),
             Self::Handler(handler) => handler.check(),
+            Self::Group(group) => group.check(),
+            Self::Settings(_) => Ok(()),
         }
     }
 }
 
-/// Lets the queues that match a pattern run by themselves, and says how.
+/// A named set of nodes, for all clients.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
-pub struct Registration {
-    /// A queue's name, or a prefix and *. An exact name beats a prefix, and a longer prefix a shorter one
-    pub pattern: Pattern,
-    /// How long a queue keeps its work process while others wait [default: 2s]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub maxtime: Option<Span>,
-    /// How often a unit is tried; 1 turns retries off [default: 30]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "N"))]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub attempts: Option<u32>,
-    /// The longest pause between attempts [default: 5m]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pause: Option<Span>,
-    /// How long one attempt may take [default: 30m]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Span>,
-    /// How long a node may be out of contact before its unit is cancelled and taken over [default: 5s]
-    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lost_after: Option<Span>,
-}
-
-impl Registration {
-    /// With every setting at its default.
-    pub const fn new(pattern: Pattern) -> Self {
-        Self { pattern, maxtime: None, attempts: None, pause: None, timeout: None, lost_after: None }
-    }
-
-    pub fn maxtime(&self) -> Span {
-        self.maxtime.unwrap_or(Span::seconds(2))
-    }
-
-    pub fn attempts(&self) -> u32 {
-        self.attempts.unwrap_or(30)
-    }
-
-    pub fn pause(&self) -> Span {
-        self.pause.unwrap_or(Span::minutes(5))
-    }
-
-    pub fn timeout(&self) -> Span {
-        self.timeout.unwrap_or(Span::minutes(30))
-    }
-
-    pub fn lost_after(&self) -> Span {
-        self.lost_after.unwrap_or(Span::seconds(5))
-    }
-
-    fn check(&self) -> Result<(), Refusal> {
-        at_least("attempts", self.attempts(), 1)?;
-        at_least("pause", self.pause(), Span(1))?;
-        at_least("timeout", self.timeout(), Span(1))?;
-        check_lost_after(self.lost_after())
-    }
-}
-
-/// Leases are renewed twice a second, so a shorter time would cancel work on healthy nodes.
-pub fn check_lost_after(lost_after: Span) -> Result<(), Refusal> {
-    at_least("lost-after", lost_after, Span::seconds(2))
-}
-
-fn at_least<T: PartialOrd + std::fmt::Display>(setting: &str, value: T, least: T) -> Result<(), Refusal> {
-    if value < least { Err(Refusal::invalid(format!("{setting} must be at least {least}"))) } else { Ok(()) }
-}
-
-/// Runs the functions that match its patterns. Workers need no definition: they offer their functions themselves.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Handler {
+pub struct Group {
     pub name: Name,
-    pub functions: Vec<Pattern>,
-    pub target: Target,
+    #[cfg_attr(feature = "clap", arg(required = true))]
+    pub nodes: Vec<Name>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Target {
-    /// A program and its arguments, run with no shell. It gets the delivery on stdin.
-    Command(Vec<String>),
-}
+impl Group {
+    /// `DEFAULT` is all nodes, and is never stored or listed.
+    pub fn is_default(name: &Name) -> bool {
+        name.eq_ignore_ascii_case("DEFAULT")
+    }
 
-impl Handler {
     fn check(&self) -> Result<(), Refusal> {
-        check_functions(&self.functions)?;
-        match &self.target {
-            Target::Command(argv) => check_argv(argv),
+        if Self::is_default(&self.name) {
+            return Err(Refusal::invalid("the group DEFAULT is always all nodes"));
         }
+        if self.nodes.is_empty() {
+            return Err(Refusal::invalid("a group needs at least one node"));
+        }
+        limits::GROUP_NODES.check(self.nodes.len())
     }
 }
 
-/// Checks the function patterns of a handler or a worker.
-pub fn check_functions(functions: &[Pattern]) -> Result<(), Refusal> {
-    if functions.is_empty() {
-        return Err(Refusal::invalid("a handler needs at least one function"));
-    }
-    limits::FUNCTION_PATTERNS.check(functions.len())
+keywords!("lowercase" Keep { Errors, All, None });
+
+/// A client's own settings.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct Settings {
+    /// The nodes that run its queues, unless a registration names others [default: DEFAULT, all nodes]
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Name>,
+    /// Which ended units `unit trace` remembers: errors, all or none [default: errors]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "WHICH"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Keep>,
+    /// For how long [default: 7d]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keep_for: Option<Span>,
+    /// How long a chosen TID is recognised after its unit has ended [default: 7d]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tid_retention: Option<Span>,
 }
 
-pub fn check_argv(argv: &[String]) -> Result<(), Refusal> {
-    if argv.first().is_none_or(String::is_empty) {
-        return Err(Refusal::invalid("the program's name is missing"));
+impl Settings {
+    pub const DEFAULT: Self = Self { group: None, keep: None, keep_for: None, tid_retention: None };
+
+    pub fn keep(&self) -> Keep {
+        self.keep.unwrap_or(Keep::Errors)
     }
-    if argv.iter().any(|argument| argument.contains('\0')) {
-        return Err(Refusal::invalid("a program's argument cannot hold a zero byte"));
+
+    pub fn keep_for(&self) -> Span {
+        self.keep_for.unwrap_or(Span::days(7))
     }
-    limits::ARGUMENT_BYTES.check(argv.iter().map(|argument| argument.len() + 1).sum())
+
+    pub fn tid_retention(&self) -> Span {
+        self.tid_retention.unwrap_or(Span::days(7))
+    }
 }

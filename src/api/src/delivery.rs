@@ -20,6 +20,19 @@ pub struct Delivery {
     pub calls: Vec<Call>,
 }
 
+impl Delivery {
+    /// What a program that handles the unit finds in its environment.
+    pub fn variables(&self) -> [(&'static str, String); 5] {
+        [
+            ("QUORUN_CLIENT", self.client.to_string()),
+            ("QUORUN_TID", self.tid.to_string()),
+            ("QUORUN_QUEUE", self.queues.first().map(|queue| queue.name.to_string()).unwrap_or_default()),
+            ("QUORUN_ATTEMPT", self.attempt.to_string()),
+            ("QUORUN_FENCE", self.fence.to_string()),
+        ]
+    }
+}
+
 /// A unit's place in a queue. Sequence numbers rise, with gaps.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
@@ -32,6 +45,9 @@ pub struct Place {
 pub struct Task {
     pub fence: Fence,
     pub deliveries: Vec<Delivery>,
+    /// The registration delivers in batches, though this one may hold a single unit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batched: bool,
     pub timeout: Span,
     pub lost_after: Span,
 }
@@ -116,6 +132,16 @@ impl Failure {
 
     pub fn lease_lapsed(lost_after: Span) -> Self {
         Self::unreached(format!("cancelled after {lost_after} without contact with the cluster"))
+    }
+}
+
+/// An error text as one short line: its first, and its last that is not indented, where a traceback has its cause.
+pub fn gist(error: &str) -> String {
+    let mut lines = error.lines().filter(|line| line.starts_with(|first: char| !first.is_whitespace()));
+    let cut = |line: &str, bytes| line[..line.floor_char_boundary(bytes)].to_owned();
+    match (lines.next().unwrap_or_default(), lines.next_back()) {
+        (only, None) => cut(only, 200),
+        (first, Some(last)) => format!("{} … {}", cut(first.split(": ").next().unwrap_or(first), 40), cut(last, 160)),
     }
 }
 

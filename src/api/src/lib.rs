@@ -5,18 +5,24 @@
 mod definition;
 mod delivery;
 pub mod encoding;
+mod handler;
+mod json;
 mod keyword;
 pub mod limits;
 mod name;
 mod operations;
 mod refusal;
+mod registration;
 mod time;
 mod unit;
 
 pub use definition::*;
 pub use delivery::*;
+pub use handler::*;
+pub use json::*;
 pub use name::*;
 pub use operations::*;
 pub use refusal::*;
+pub use registration::*;
 pub use time::*;
 pub use unit::*;

@@ -21,6 +21,14 @@ pub const TRANSACTIONS: Limit = Limit { most: 1_000, what: "transactions in a re
 pub const DEFINITIONS: Limit = Limit { most: 10_000, what: "definitions in a request" };
 pub const FUNCTION_PATTERNS: Limit = Limit { most: 1_000, what: "function patterns for a handler" };
 pub const ARGUMENT_BYTES: Limit = Limit { most: 128 * 1024 - 1, what: "bytes in a program and its arguments" };
+pub const ENDPOINT_BYTES: Limit = Limit { most: 32 * 1024, what: "bytes in a URL with its headers" };
+pub const GROUP_NODES: Limit = Limit { most: 1_000, what: "nodes in a group" };
+pub const BATCH_UNITS: Limit = Limit { most: 1_000, what: "units in a batch or a pull" };
+pub const STOPPED_PATTERNS: Limit = Limit { most: 10_000, what: "stopped patterns in a client" };
+pub const STOPS: Limit = Limit { most: 100, what: "stops on a pattern" };
+pub const WAITS: Limit = Limit { most: 1_000, what: "patterns in a client that wait for another queue" };
+pub const REASON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a reason or a filter" };
+pub const CONFIRMED_TIDS: Limit = Limit { most: 10_000, what: "TIDs in a confirm" };
 pub const PAGE_ROWS: Limit = Limit { most: 1_000, what: "rows in a page" };
 
 /// An error text is cut to this many bytes.

@@ -21,6 +21,11 @@ impl Time {
         Self::from(jiff::Timestamp::now())
     }
 
+    /// Reads a time, or a duration as that long ago.
+    pub fn or_ago(text: &str) -> Result<Self, Refusal> {
+        text.parse().map(|ago: Span| Self(Self::now().0.saturating_sub(ago.0))).or_else(|_| text.parse())
+    }
+
     pub fn plus(self, span: Span) -> Self {
         Self(self.0.saturating_add(span.0))
     }

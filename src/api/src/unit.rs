@@ -115,6 +115,9 @@ pub struct Unit {
     pub tid: Option<Tid>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Time>,
+    /// The sender will confirm the TID, so it is kept until then. This is a recent reply to `GetStamp`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirms: Option<u64>,
 }
 
 impl Unit {
@@ -126,12 +129,15 @@ impl Unit {
     pub fn weight(&self) -> usize {
         let calls = self.calls.iter().map(|call| call.function.len() + 40).sum::<usize>();
         let queues = self.queues.iter().map(|queue| queue.len() + 2).sum::<usize>();
-        self.payload_bytes() + calls + queues + self.tid.as_deref().map_or(0, str::len) + 80
+        self.payload_bytes() + calls + queues + self.tid.as_deref().map_or(0, str::len) + 100
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
         check_calls(&self.calls)?;
         limits::TRANSACTION_PLACES.check(self.queues.len())?;
+        if self.confirms.is_some() && self.tid.is_none() {
+            return Err(Refusal::invalid("a sender that confirms must choose the TID"));
+        }
         let mut seen = BTreeSet::new();
         for queue in &self.queues {
             if queue.is_nameless() {

@@ -1,7 +1,10 @@
-//! `quorun client`.
+//! `quorun client` and `quorun scheduler`.
 
 use anyhow::Result;
-use quorun_api::{ClientInfo, CreateClient, DeleteClient, ListClients};
+use quorun_api::{
+    Apply, ClientInfo, CreateClient, Definition, DefinitionKind, DeleteClient, ListClients, ListDefinitions, Name,
+    Settings, SwitchScheduler,
+};
 use quorun_sdk::Connection;
 
 use crate::output::{Column, Confirm, Output, optional};
@@ -12,6 +15,8 @@ pub enum Verb {
     Create(CreateClient),
     /// List the clients
     List,
+    /// Show the settings of the client that you work in, after changing those that are given
+    Set(Settings),
     /// Delete a client with all that it holds, and cancel its running work
     Delete {
         #[command(flatten)]
@@ -21,19 +26,48 @@ pub enum Verb {
     },
 }
 
+#[derive(clap::Subcommand, PartialEq)]
+pub enum SchedulerVerb {
+    /// Start no further unit in this client, other than of queues that are activated or pulled by hand. Jobs go on
+    Stop,
+    /// Let registered queues run by themselves again
+    Start,
+}
+
+const SETTINGS: &[Column<Settings>] = &[
+    ("group", |settings| settings.group.as_deref().unwrap_or("DEFAULT").to_owned()),
+    ("keep", |settings| settings.keep().to_string()),
+    ("keep-for", |settings| settings.keep_for().to_string()),
+    ("tid-retention", |settings| settings.tid_retention().to_string()),
+];
+
 const COLUMNS: &[Column<ClientInfo>] = &[
     ("CLIENT", |client| client.name.to_string()),
     ("QUEUES", |client| client.queues.to_string()),
+    ("FAILED", |client| client.failed_queues.to_string()),
     ("UNITS", |client| client.units.to_string()),
+    ("PARKED", |client| client.parked_units.to_string()),
     ("SCHEDULER", |client| client.scheduler.status.to_string()),
     ("ON NODE", |client| optional(&client.scheduler.node)),
 ];
 
 impl Verb {
     pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
-        // These are about all clients, so the one that is chosen need not exist.
-        let quorun = quorun.with_client(quorun_api::Name::DEFAULT_CLIENT);
+        // The others are about all clients, so the one that is chosen need not exist.
+        let quorun = if matches!(self, Self::Set(_)) { quorun } else { &quorun.with_client(Name::DEFAULT_CLIENT) };
         match self {
+            Self::Set(new) => {
+                let known = quorun.call(ListDefinitions { kind: DefinitionKind::Settings }).await?;
+                let known = known.into_iter().find_map(Definition::try_as_settings).unwrap_or_default();
+                let settings = Settings {
+                    group: new.group.or(known.group),
+                    keep: new.keep.or(known.keep),
+                    keep_for: new.keep_for.or(known.keep_for),
+                    tid_retention: new.tid_retention.or(known.tid_retention),
+                };
+                quorun.call(Apply::set(Definition::Settings(settings.clone()))).await?;
+                output.fields(&settings, SETTINGS)
+            }
             Self::Create(create) => {
                 quorun.call(create.clone()).await?;
                 output.say(&create, format!("created client {}", create.name))
@@ -45,5 +79,13 @@ impl Verb {
                 output.say(&delete, format!("deleted client {}", delete.name))
             }
         }
+    }
+}
+
+impl SchedulerVerb {
+    pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
+        let scheduler = quorun.call(SwitchScheduler { on: self == Self::Start }).await?;
+        let did = if self == Self::Start { "started" } else { "stopped" };
+        output.say(&scheduler, format!("{did} the scheduler of client {}", scheduler.client))
     }
 }

@@ -44,13 +44,9 @@ fn usage(usage: Usage) -> String {
     format!("{}/{}", usage.busy, usage.total)
 }
 
-pub fn describe(status: &ClusterInfo) -> String {
+pub fn describe_nodes(status: &ClusterInfo) -> String {
     let leader = status.leader.as_deref().unwrap_or("none that a majority confirms");
-    format!(
-        "leader: {leader}\n\n{}\n\n{}",
-        output::table(&status.nodes, NODES),
-        output::table(&status.schedulers, SCHEDULERS)
-    )
+    format!("leader: {leader}\n\n{}", output::table(&status.nodes, NODES))
 }
 
 impl Verb {
@@ -61,7 +57,10 @@ impl Verb {
                     Some(wait) => await_healthy(quorun, wait.into()).await?,
                     None => status(quorun).await?,
                 };
-                output.say(&status, describe(&status))
+                output.say(
+                    &status,
+                    format!("{}\n\n{}", describe_nodes(&status), output::table(&status.schedulers, SCHEDULERS)),
+                )
             }
             Self::Verify => {
                 let verified = quorun.call(VerifyCluster {}).await?;

@@ -4,12 +4,15 @@ mod bench;
 mod clients;
 mod cluster;
 mod dev;
+mod groups;
 mod handlers;
 mod output;
 mod queues;
 mod runs;
 mod send;
 mod serve;
+mod top;
+mod units;
 
 use std::error::Error as _;
 use std::io;
@@ -92,6 +95,20 @@ enum Command {
     /// Register, look at and operate queues
     #[command(subcommand)]
     Queue(queues::Verb),
+    /// Look at and act on one unit
+    #[command(subcommand)]
+    Unit(units::Verb),
+    /// Look at the TID table, confirm TIDs and end holds
+    #[command(subcommand)]
+    Tid(units::TidVerb),
+    /// Stop and start the client's scheduler
+    #[command(subcommand)]
+    Scheduler(clients::SchedulerVerb),
+    /// Name sets of nodes
+    #[command(subcommand)]
+    Group(groups::Verb),
+    /// Watch the nodes and their work processes
+    Top(top::Top),
     /// Start jobs
     #[command(subcommand)]
     Job(runs::JobVerb),
@@ -121,6 +138,11 @@ impl Cli {
             Command::Handler(verb) => verb.run(&context.connect()?, output).await,
             Command::Send(send) => send.run(&context.connect()?, output).await,
             Command::Queue(verb) => verb.run(&context.connect()?, output).await,
+            Command::Unit(verb) => verb.run(&context.connect()?, output).await,
+            Command::Tid(verb) => verb.run(&context.connect()?, output).await,
+            Command::Scheduler(verb) => verb.run(&context.connect()?, output).await,
+            Command::Group(verb) => verb.run(&context.connect()?, output).await,
+            Command::Top(top) => top.run(&context.connect()?, output).await,
             Command::Job(verb) => verb.run(&context.connect()?, output).await,
             Command::Run(verb) => verb.run(&context.connect()?, output).await,
             Command::Bench(bench) => bench.run(context.profile()?, output).await,

@@ -134,6 +134,11 @@ pub fn progress(total: u64, what: &'static str) -> ProgressBar {
     ProgressBar::new(total).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
 
+/// For work of unknown length.
+pub fn spinner() -> ProgressBar {
+    ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
+}
+
 #[derive(clap::Args)]
 pub struct Confirm {
     /// Do not ask first
@@ -142,6 +147,10 @@ pub struct Confirm {
 }
 
 impl Confirm {
+    pub fn is_needed(&self) -> bool {
+        !self.yes
+    }
+
     pub fn ask(&self, question: impl Display) -> Result<()> {
         if self.yes {
             return Ok(());

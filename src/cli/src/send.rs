@@ -51,7 +51,13 @@ impl Send {
         };
         let payload = Payload::Json(self.data.unwrap_or("null".to_owned()).into());
         let not_before = self.not_before.or(self.delay.map(|delay| Time::now().plus(delay)));
-        let unit = Unit { calls: vec![Call { function, payload }], queues: self.queues, tid: self.tid, not_before };
+        let unit = Unit {
+            calls: vec![Call { function, payload }],
+            queues: self.queues,
+            tid: self.tid,
+            not_before,
+            confirms: None,
+        };
         for sent in quorun.transaction().unit(unit.clone()).commit().await? {
             let text = if sent.duplicate { "was already sent, so nothing changed" } else { "is stored" };
             output.say(&sent, format!("unit {} {text}", sent.tid))?;

@@ -1,7 +1,7 @@
 //! Joins each operation to its rule.
 
 use quorun_api::encoding::encode;
-use quorun_api::{Change, Name, Operation, Query, Refusal};
+use quorun_api::{Change, Name, Operation, Page, Query, Refusal, limits};
 
 use crate::Reply;
 use crate::state::{ClientId, State};
@@ -51,4 +51,21 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>,
     let near = known.take(1000).map(|known| (distance(known), known)).min().filter(|(distance, _)| *distance <= 2);
     let suggestion = near.map(|(_, near)| format!("; did you mean {near}?")).unwrap_or_default();
     Refusal::not_found(format!("there is no {what} {name}{suggestion}")).hint(list)
+}
+
+/// Fills a page from a scan. `read` gives the rows for an entry, often one or none, and what they cost in rows.
+pub fn page<Key, Value, Rows: IntoIterator>(
+    scan: impl Iterator<Item = (Key, Value)>,
+    mut read: impl FnMut(Key, Value) -> (Rows, usize),
+) -> Page<Rows::Item, Key> {
+    let (mut rows, mut spent) = (Vec::new(), 0);
+    for (key, value) in scan {
+        if spent >= limits::PAGE_ROWS.most {
+            return Page { rows, next: Some(key) };
+        }
+        let (found, cost) = read(key, value);
+        rows.extend(found);
+        spent += cost;
+    }
+    Page { rows, next: None }
 }

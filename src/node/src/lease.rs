@@ -47,6 +47,13 @@ impl Leases {
         self.current.subscribe()
     }
 
+    /// Ready once the lease is `lost_after` old.
+    pub async fn lapse(&self, lost_after: Duration) {
+        while let Some(left) = self.current().start.saturating_add(lost_after).checked_sub(uptime()) {
+            sleep(left).await;
+        }
+    }
+
     /// The node has news for the cluster.
     pub fn renew_now(&self) {
         self.hurry.notify_one();

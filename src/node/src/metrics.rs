@@ -30,6 +30,13 @@ type Reading<T> = (&'static str, &'static str, fn(&T) -> u64);
 const CLIENT_GAUGES: &[Reading<ClientInfo>] = &[
     ("quorun_queues", "Queues that hold units", |client| client.queues),
     ("quorun_backlog_units", "Units that are stored and not done", |client| client.units),
+    ("quorun_queues_failed", "Queues whose first unit has an error", |client| client.failed_queues),
+    ("quorun_parked_units", "Units that are set aside", |client| client.parked_units),
+    ("quorun_stopped_patterns", "Queue patterns with a stop", |client| client.stopped_patterns),
+    ("quorun_handlers_down", "HTTP handlers that are down and being probed", |client| client.handlers_down),
+    ("quorun_scheduler_stopped", "1 if an operator has stopped the scheduler", |client| {
+        (client.scheduler.status == SchedulerStatus::Stopped).into()
+    }),
     ("quorun_scheduler_waiting", "1 if work is ready and finds no room", |client| {
         (client.scheduler.status == SchedulerStatus::Waiting).into()
     }),

@@ -12,6 +12,7 @@ use crate::replicated::Replicated;
 
 /// A query that waits looks again no sooner than this, however fast the log moves.
 const LOOK_EVERY: Duration = Duration::from_millis(3);
+const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const CONFIRM_LEADER_WITHIN: Duration = Duration::from_secs(1);
 
 pub async fn call(
@@ -51,13 +52,13 @@ async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Duratio
 async fn status(cluster: &Replicated) -> Result<ClusterInfo, Refusal> {
     let confirmed = matches!(timeout(CONFIRM_LEADER_WITHIN, cluster.catch_up()).await, Ok(Ok(())));
     let leader = cluster.replica.leader().borrow().filter(|_| confirmed).map(|leader| leader.member);
-    let members = cluster.replica.members();
+    let (members, answering) = (cluster.replica.members(), cluster.replica.keeping_up(ANSWER_WITHIN).await);
     let info = cluster.replica.peek(|machine| {
         let mut info = ClusterInfo { leader: None, nodes: Vec::new(), schedulers: machine.schedulers() };
         for (id, member) in members {
             let mut node = machine.node_info(&member.name.parse()?, &member.address);
-            // Without a majority, the log says nothing new about the others.
-            node.alive = if confirmed { node.alive } else { id == cluster.member };
+            // The log takes a moment to notice a death, and without a majority it notices nothing.
+            node.alive = answering.contains(&id) && (node.alive || !confirmed);
             info.leader = info.leader.or((Some(id) == leader).then(|| node.name.clone()));
             info.nodes.push(node);
         }

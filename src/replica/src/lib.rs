@@ -156,8 +156,19 @@ impl<M: Machine> Replica<M> {
         blocking(move || look(&state.machine)).await
     }
 
+    /// The members that answer within `time`, and by then have applied what this one has.
+    pub async fn keeping_up(&self, time: Duration) -> Vec<MemberId> {
+        let index = *self.applied().borrow();
+        let ask = async |(id, member): (MemberId, Member)| {
+            (id == self.id || self.peers.get(&member).reach(index, time).await.is_ok()).then_some(id)
+        };
+        future::join_all(self.members().into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+
     /// Has every member hash its state at the same log index.
     pub async fn compare(&self) -> Result<Comparison, Unavailable> {
+        // A member that is about to get a snapshot would never apply the entry.
+        self.keeping_up(PATIENCE).await;
         let Answer::Hashing(index) = self.submit(None, Priority::Normal).await? else {
             unreachable!("a request to hash is answered with its index")
         };

@@ -95,8 +95,13 @@ impl Peer {
         self.call(|peer| async move { peer.read_index(within(PATIENCE / 2)).await }).await.ok()
     }
 
+    // These two take a new connection, which shows at once whether the member is there.
+
+    pub async fn reach(&self, index: u64, time: Duration) -> io::Result<()> {
+        tokio::time::timeout(time, async { flatten(self.connect().await?.reach(within(time), index).await) }).await?
+    }
+
     pub async fn hash(&self, index: u64) -> Result<u128, String> {
-        // A new connection shows at once whether the member is there.
         let hash = async { flatten(self.connect().await?.hash(within(LONG), index).await) };
         hash.await.map_err(|error| error.to_string())
     }

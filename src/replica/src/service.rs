@@ -29,6 +29,8 @@ pub trait Group {
     /// Answers once the leader has the proposals in line. Their proposer learns the rest from the log.
     async fn forward(proposals: Vec<(Priority, Proposal)>) -> Reply<()>;
     async fn read_index() -> Reply<u64>;
+    /// Answers once it has applied this entry.
+    async fn reach(index: u64) -> Reply<()>;
     async fn hash(index: u64) -> Reply<u128>;
 }
 
@@ -123,6 +125,10 @@ impl<M: Machine> Group for Service<M> {
 
     async fn read_index(self, _: Context) -> Reply<u64> {
         self.replica.read_index().await.ok_or_else(|| "not the leader".to_owned())
+    }
+
+    async fn reach(self, _: Context, index: u64) -> Reply<()> {
+        self.replica.applied().wait_for(|applied| *applied >= index).await.map(drop).map_err(text)
     }
 
     async fn hash(self, _: Context, index: u64) -> Reply<u128> {

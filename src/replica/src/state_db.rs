@@ -15,8 +15,28 @@ use crate::types::{self, SnapshotMeta};
 
 /// The one key that is the replica's own. The machine's keys start with a byte above 0.
 const PROGRESS: &[u8] = &[0];
+const WORTH_COMPACTING: u64 = 4 << 20;
 
-pub type Batch = WriteBatch;
+#[derive(Default)]
+pub struct Batch {
+    writes: WriteBatch,
+    ranges: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Batch {
+    pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        self.writes.put(key, value);
+    }
+
+    pub fn delete(&mut self, key: impl AsRef<[u8]>) {
+        self.writes.delete(key);
+    }
+
+    pub fn delete_range(&mut self, start: Vec<u8>, end: Vec<u8>) {
+        self.writes.delete_range(&start, &end);
+        self.ranges.push((start, end));
+    }
+}
 
 #[derive(Clone)]
 pub struct StateDb(Arc<DB>);
@@ -73,7 +93,19 @@ impl StateDb {
         batch.put(PROGRESS, types::encode(progress)?);
         let mut options = WriteOptions::default();
         options.disable_wal(true);
-        self.0.write_opt(batch, &options).map_err(io::Error::other)
+        self.0.write_opt(batch.writes, &options).map_err(io::Error::other)?;
+
+        // Nothing else would make RocksDB give back the disk under a deleted range.
+        let bounds = batch.ranges.iter().map(|(start, end)| rocksdb::Range::new(start, end)).collect::<Vec<_>>();
+        let sized = batch.ranges.iter().zip(self.0.get_approximate_sizes(&bounds));
+        let large: Vec<_> =
+            sized.filter(|(_, bytes)| *bytes > WORTH_COMPACTING).map(|(range, _)| range.clone()).collect();
+        if !large.is_empty() {
+            let db = self.0.clone();
+            let compact = move || large.into_iter().for_each(|(start, end)| db.compact_range(Some(start), Some(end)));
+            thread::Builder::new().name("compact".to_owned()).spawn(compact)?;
+        }
+        Ok(())
     }
 
     /// Makes all that has been written durable.

@@ -1,6 +1,6 @@
 //! A member's background duties: following the leadership, and keeping the log short.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
@@ -9,6 +9,8 @@ use crate::types::{Leader, Types};
 use crate::{Machine, Replica};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// A few bytes of log can delete a whole backlog. Its disk returns only once the state has been flushed.
+const SNAPSHOT_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
 impl<M: Machine> Replica<M> {
     pub(crate) async fn watch_leader(&self) -> Fatal<Types> {
@@ -37,16 +39,19 @@ impl<M: Machine> Replica<M> {
     /// The log keeps one whole interval behind the last snapshot, so that a member that lags a little needs none. It
     /// is not purged while a snapshot is on its way, or the receiver would need the next one at once, without end.
     pub(crate) async fn keep_log_short(&self) -> Fatal<Types> {
-        let mut snapshot_at = 0;
+        let (mut snapshot_bytes, mut snapshot_time) = (0, Instant::now());
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
             let now = self.raft.data_metrics().borrow_watched().clone();
             metrics::gauge!("quorun_raft_applied_index").set(*self.applied().borrow() as f64);
             metrics::gauge!("quorun_raft_purged_index").set(now.purged.map_or(0, |purged| purged.index) as f64);
-            if self.applier.applied_bytes() - snapshot_at < self.snapshot_bytes || self.applier.is_sending_snapshot() {
+            let grown = self.applier.applied_bytes() - snapshot_bytes;
+            let is_due =
+                grown >= self.snapshot_bytes || (grown > 0 && snapshot_time.elapsed() >= SNAPSHOT_AT_LEAST_EVERY);
+            if !is_due || self.applier.is_sending_snapshot() {
                 continue;
             }
-            snapshot_at = self.applier.applied_bytes();
+            (snapshot_bytes, snapshot_time) = (snapshot_bytes + grown, Instant::now());
             let done = async {
                 if let Some(previous) = now.snapshot {
                     self.raft.trigger().purge_log(previous.index).await?;

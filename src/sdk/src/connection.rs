@@ -6,7 +6,10 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{AwaitSweep, Listing, Name, Operation, Probe, RefusalKind, Request, Swept};
+use quorun_api::{
+    AwaitSweep, Delivery, ErrorGroup, HoldUnit, ListErrors, Listing, Name, Operation, Pattern, Probe, RefusalKind,
+    Request, Swept,
+};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
@@ -16,6 +19,7 @@ use crate::service::{Envelope, HOLD};
 use crate::{Error, NewUnit, Profile, Sending, Transaction};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const ELECTION: Duration = Duration::from_secs(3);
 /// Verifying reads all that the cluster holds.
 const VERIFY_TIME: Duration = Duration::from_secs(3600);
 
@@ -89,11 +93,16 @@ impl Connection {
         let (request, start) = (query.into_request(), Instant::now());
         loop {
             let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
-            match self.ask(&request, left.unwrap_or(HOLD), left.unwrap_or(self.patience)).await {
+            match self.ask(&request, left.unwrap_or(HOLD), self.patience_for(left)).await {
                 Err(refusal) if refusal.kind == RefusalKind::NotYet && left != Some(Duration::ZERO) => {}
                 reply => return decode(&reply?),
             }
         }
+    }
+
+    /// A wait outlasts an outage for as long as it has left, and an election in any case.
+    fn patience_for(&self, left: Option<Duration>) -> Duration {
+        left.map_or(self.patience, |left| left.max(ELECTION.min(self.patience)))
     }
 
     /// Carries out an action on queues, and waits for its last step.
@@ -113,6 +122,16 @@ impl Connection {
             Ok(Some((stream::iter(page.rows.into_iter().map(Ok)), listing.cursor().is_some().then_some(listing))))
         });
         pages.try_flatten()
+    }
+
+    /// The failed queues, grouped by status, function and text. The largest group comes first.
+    pub async fn errors(&self, pattern: Pattern) -> Result<Vec<ErrorGroup>, Error> {
+        Ok(ErrorGroup::merge(self.list(ListErrors { pattern, from: None }).try_collect::<Vec<_>>().await?))
+    }
+
+    /// For a handler, before an effect that must not be repeated. After it, any outcome but done is SYSFAIL.
+    pub async fn hold(&self, delivery: &Delivery) -> Result<(), Error> {
+        self.call(HoldUnit { tid: delivery.tid.clone(), fence: delivery.fence }).await
     }
 
     async fn ask(&self, request: &Request, wait: Duration, patience: Duration) -> Result<Bytes, Error> {

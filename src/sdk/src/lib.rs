@@ -20,6 +20,7 @@
 //! ```
 
 mod connection;
+mod leases;
 mod link;
 mod pipeline;
 mod profile;
@@ -31,6 +32,7 @@ mod transaction;
 mod worker;
 
 pub use connection::Connection;
+pub use leases::{Editing, Pull};
 pub use profile::{Profile, split_address};
 /// Every operation, and the types that they take and give.
 pub use quorun_api as api;

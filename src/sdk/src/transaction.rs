@@ -54,6 +54,12 @@ impl NewUnit {
         self.with(Ok(time), |unit, time| unit.not_before = Some(time))
     }
 
+    /// Promises to confirm the chosen TID, which is then kept until that, however long it takes. The stamp is a reply
+    /// to `GetStamp` from the last ten minutes.
+    pub fn will_confirm(self, stamp: u64) -> Self {
+        self.with(Ok(stamp), |unit, stamp| unit.confirms = Some(stamp))
+    }
+
     fn payload(self, function: &str, payload: Result<Payload, Error>) -> Self {
         let call = payload.and_then(|payload| Ok(Call { function: function.parse()?, payload }));
         self.with(call, |unit, call| unit.calls.push(call))

@@ -29,6 +29,10 @@ pub struct ClientInfo {
     pub name: Name,
     pub queues: u64,
     pub units: u64,
+    pub failed_queues: u64,
+    pub parked_units: u64,
+    pub stopped_patterns: u64,
+    pub handlers_down: u64,
     /// Since the client was created.
     pub totals: Totals,
     pub scheduler: SchedulerInfo,
@@ -57,4 +61,13 @@ keywords!("UPPERCASE" SchedulerStatus {
     Active,
     /// Work is ready, and no work process is free for it.
     Waiting,
+    /// An operator has stopped it.
+    Stopped,
 });
+
+/// While its scheduler is stopped, a client's queues run only if they are activated by hand.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SwitchScheduler {
+    pub on: bool,
+}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, SchedulerInfo};
+use crate::{Fence, Mode, Name, QueueName, RunId, SchedulerInfo, Span, Tid};
 
 /// Answers also without a majority, with what the node knows.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -53,4 +53,23 @@ pub struct NodeHash {
     pub hash: Option<String>,
     /// Why there is no hash.
     pub error: Option<String>,
+}
+
+/// What the work processes are running. Asked in the default client, it covers all clients.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListWork {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WorkInfo {
+    pub node: Name,
+    pub kind: Mode,
+    pub client: Name,
+    pub fence: Fence,
+    pub queue: Option<QueueName>,
+    pub tid: Option<Tid>,
+    pub run: Option<RunId>,
+    /// The function or the job.
+    pub what: String,
+    pub running_for: Span,
 }

@@ -11,6 +11,8 @@ mod cluster;
 mod definitions;
 mod queues;
 mod runs;
+mod sweeps;
+mod tids;
 mod units;
 
 pub use clients::*;
@@ -18,6 +20,8 @@ pub use cluster::*;
 pub use definitions::*;
 pub use queues::*;
 pub use runs::*;
+pub use sweeps::*;
+pub use tids::*;
 pub use units::*;
 
 use crate::Definition;
@@ -30,25 +34,54 @@ macro_rules! operations {
     ($then:ident) => {
         $then! {
             Change {
+                "claim.renew" RenewClaim -> (),
                 "client.create" CreateClient -> (),
                 "client.delete" DeleteClient -> (),
                 "definition.apply" Apply -> Applied,
                 "job.submit" SubmitJob -> Submitted,
                 "queue.activate" ActivateQueues -> Swept,
+                "queue.delete" DeleteQueues -> Swept,
+                "queue.park" ParkFailed -> Swept,
+                "queue.pull" PullUnits -> Pulled,
+                "queue.pull-end" EndPull -> (),
+                "queue.restart" RestartQueues -> Swept,
+                "queue.restore" RestoreParked -> Swept,
+                "queue.retry" RetryQueues -> Swept,
+                "queue.stop" StopQueues -> Swept,
                 "run.cancel" CancelRun -> RunInfo,
+                "scheduler.switch" SwitchScheduler -> SchedulerInfo,
+                "tid.confirm" ConfirmTids -> (),
+                "tid.end" EndHold -> (),
+                "unit.delete" DeleteUnit -> (),
+                "unit.edit" BeginEdit -> $crate::Fence,
+                "unit.edit-end" EndEdit -> (),
+                "unit.hold" HoldUnit -> (),
+                "unit.park" ParkUnit -> (),
+                "unit.restore" RestoreUnit -> (),
+                "unit.retry" RetryUnit -> (),
                 "unit.send" SendUnits -> SendReply,
             }
             Query {
+                "claim.list" ListWork -> Vec<WorkInfo>,
+                "claim.read" ReadPull -> Vec<$crate::Delivery>,
                 "client.list" ListClients -> Vec<ClientInfo>,
                 "definition.list" ListDefinitions -> Vec<Definition>,
+                "queue.errors" ListErrors -> Page<ErrorGroup, $crate::QueueName>,
                 "queue.list" ListQueues -> Page<QueueInfo, $crate::QueueName>,
                 "queue.show" ShowQueue -> QueueInfo,
+                "queue.stops" ListStops -> Page<StopInfo, $crate::Pattern>,
+                "queue.units" ListUnits -> Page<UnitInfo, $crate::Place>,
                 "queue.wait" AwaitEmpty -> (),
+                "queue.why" ExplainQueue -> Why,
                 "run.list" ListRuns -> Page<RunInfo, RunId>,
                 "run.log" ReadLog -> LogPage,
                 "run.show" ShowRun -> RunInfo,
                 "run.wait" AwaitRun -> RunInfo,
                 "sweep.wait" AwaitSweep -> Swept,
+                "tid.list" ListTids -> Page<TidInfo, $crate::Tid>,
+                "tid.stamp" GetStamp -> u64,
+                "unit.show" ShowUnit -> UnitInfo,
+                "unit.trace" TraceUnit -> UnitInfo,
             }
             Probe {
                 "cluster.status" ShowCluster -> ClusterInfo,
@@ -120,6 +153,10 @@ macro_rules! listings {
 
 listings! {
     ListQueues: QueueInfo, crate::QueueName;
+    ListErrors: ErrorGroup, crate::QueueName;
+    ListStops: StopInfo, crate::Pattern;
+    ListUnits: UnitInfo, crate::Place;
+    ListTids: TidInfo, crate::Tid;
     ListRuns: RunInfo, RunId;
 }
 

@@ -1,17 +1,23 @@
-//! Looking at queues, and operating them by pattern.
+//! Looking at queues, and pulling from them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
 use crate::keyword::keywords;
-use crate::{Name, Pattern, QueueName, Span, Tid, Time};
+use crate::{Fence, Name, Pattern, QueueName, Span, Tid, Time};
 
 keywords!("UPPERCASE" QueueStatus {
     Running,
+    Modify,
+    Stop,
     Sysfail,
     Anoretry,
     Cpicerr,
     Aretry,
+    Waitstop,
     Waiting,
     Ready,
 });
@@ -67,9 +73,13 @@ pub struct QueueInfo {
     pub first_sent: Option<Time>,
     /// Of the first unit.
     pub age: Option<Span>,
+    /// Units that leave it in a second, over the last minute or so.
+    pub rate: Option<f64>,
+    /// At that rate, if no more arrive.
+    pub drains_in: Option<Span>,
     /// Where it is running.
     pub node: Option<Name>,
-    /// Why it has this status, in a sentence.
+    /// Why it has this status, as the rest of a sentence that starts with its name.
     pub reason: String,
 }
 
@@ -82,29 +92,114 @@ pub struct AwaitEmpty {
     pub pattern: Pattern,
 }
 
-/// Clears errors and runs the queues, registered or not, until they are empty.
+/// Says why a queue is not moving.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
-pub struct ActivateQueues {
-    /// A queue's name, or a prefix and *
-    pub pattern: Pattern,
+pub struct ExplainQueue {
+    pub queue: QueueName,
 }
 
-/// What an action on queues did. One that covers many queues goes on in steps after its first reply.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Swept {
-    pub changed: u64,
-    /// Queues that matched, and that the action could not change.
-    pub skipped: u64,
-    /// While the action goes on, what to give to [`AwaitSweep`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pending: Option<u64>,
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Why {
+    /// One sentence, from the queue to the root.
+    pub reason: String,
+    /// The queue at the end of the chain, which is the queue itself if it waits for no other.
+    pub root: QueueName,
+    pub chain: Vec<QueueName>,
+    /// The command that would free it.
+    pub hint: Option<String>,
 }
 
-/// Answers once an action on many queues has ended.
+/// Groups the failed queues of each page. The SDK's `Connection::errors` joins the pages.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct AwaitSweep {
-    pub sweep: u64,
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct ListErrors {
+    /// A queue's name, or a prefix and *
+    #[cfg_attr(feature = "clap", arg(default_value = "*"))]
+    pub pattern: Pattern,
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<QueueName>,
+}
+
+/// Queues with the same status, function and kind of error.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ErrorGroup {
+    pub status: QueueStatus,
+    pub function: Option<Name>,
+    /// The text, with `#` for what differs from unit to unit: numbers, ids and the queue's name.
+    pub error: String,
+    pub queues: u64,
+    pub units: u64,
+    pub example: QueueName,
+}
+
+impl ErrorGroup {
+    /// Adds up the groups that have one cause. The largest comes first.
+    pub fn merge(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut groups = BTreeMap::new();
+        for part in parts {
+            let key = (part.status, part.function.clone(), part.error.clone());
+            let group = groups.entry(key).or_insert(Self { queues: 0, units: 0, ..part });
+            (group.queues, group.units) = (group.queues + part.queues, group.units + part.units);
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| Reverse(group.queues));
+        groups
+    }
+}
+
+#[derive(Default, Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListStops {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Pattern>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StopInfo {
+    pub pattern: Pattern,
+    pub user: Name,
+    pub time: Time,
+    pub reason: Option<String>,
+    pub drain: bool,
+}
+
+/// Takes a queue's first units under a lease, for the caller to run. [`ReadPull`] gives them.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PullUnits {
+    pub queue: QueueName,
+    pub max: u32,
+    /// The units are free again once this has passed without a [`RenewClaim`].
+    pub lease: Span,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pulled {
+    /// None if the queue is empty, or has to wait.
+    pub fence: Option<Fence>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReadPull {
+    pub fence: Fence,
+}
+
+/// Renews the lease of a pull or an edit.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RenewClaim {
+    pub fence: Fence,
+}
+
+/// Removes the first `done` of the pulled units. The others stay, and the queue's status does not change.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndPull {
+    pub fence: Fence,
+    pub done: usize,
 }

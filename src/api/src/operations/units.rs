@@ -1,8 +1,10 @@
-//! Sending units.
+//! Sending units, looking at them, and acting on one.
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Refusal, Tid, Unit};
+use crate::encoding::is_default;
+use crate::keyword::keywords;
+use crate::{Call, Fence, Name, Pattern, Place, QueueStatus, Refusal, Span, Tid, TidStatus, Time, Unit};
 
 /// Commits transactions in order, up to the first that is refused.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,4 +38,170 @@ pub enum Uncovered {
     NoRegistration,
     #[strum(to_string = "no handler serves the function")]
     NoHandler,
+}
+
+/// Lists the units of the queues that match, in order.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct ListUnits {
+    /// A queue's name, or a prefix and *
+    pub pattern: Pattern,
+    /// With their calls
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls: bool,
+    /// The units that are parked, in place of those that are queued
+    #[cfg_attr(feature = "clap", arg(long))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parked: bool,
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Place>,
+}
+
+/// Shows a unit with its calls.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct ShowUnit {
+    pub tid: Tid,
+}
+
+/// Says where a unit is, or how it ended, with its failed attempts and its edits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct TraceUnit {
+    pub tid: Tid,
+}
+
+keywords!("UPPERCASE" UnitStatus {
+    Queued,
+    Running,
+    Parked,
+    Done,
+    Deleted,
+    /// Done or deleted. Only its TID is still known.
+    Ended,
+});
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct UnitInfo {
+    pub tid: Tid,
+    pub status: UnitStatus,
+    /// Its status in the TID table, if it is there.
+    pub tid_status: Option<TidStatus>,
+    pub queues: Vec<Place>,
+    pub functions: Vec<Name>,
+    pub user: Option<Name>,
+    pub sent: Option<Time>,
+    pub not_before: Option<Time>,
+    pub attempts: u32,
+    pub error: Option<String>,
+    /// The last few.
+    pub failures: Vec<FailedAttempt>,
+    /// Where it runs, or ran last.
+    pub node: Option<Name>,
+    /// When it ended, or was parked.
+    pub ended: Option<Time>,
+    /// Who deleted or parked it.
+    pub ended_by: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls: Vec<Call>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edits: Vec<Edit>,
+}
+
+impl UnitInfo {
+    /// A unit of which only the TID is still known.
+    pub fn ended(tid: Tid) -> Self {
+        let (tid_status, queues, functions, user, sent, not_before, attempts) = Default::default();
+        let (error, failures, node, ended, ended_by, calls, edits) = Default::default();
+        Self {
+            tid,
+            status: UnitStatus::Ended,
+            tid_status,
+            queues,
+            functions,
+            user,
+            sent,
+            not_before,
+            attempts,
+            error,
+            failures,
+            node,
+            ended,
+            ended_by,
+            calls,
+            edits,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FailedAttempt {
+    pub attempt: u32,
+    pub time: Time,
+    pub node: Option<Name>,
+    pub status: QueueStatus,
+    pub error: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    pub time: Time,
+    pub user: Name,
+    /// The calls as they were.
+    pub before: Vec<Call>,
+}
+
+/// Takes a unit that is not running out of all its queues, for good.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct DeleteUnit {
+    pub tid: Tid,
+}
+
+/// Sets a unit aside, whole.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct ParkUnit {
+    pub tid: Tid,
+}
+
+/// Puts a parked unit at the back of its queues.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct RestoreUnit {
+    pub tid: Tid,
+}
+
+/// Clears a unit's error and attempts. Only this runs a unit again that its handler has put on hold.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct RetryUnit {
+    pub tid: Tid,
+}
+
+/// Locks a waiting unit, which makes its queues MODIFY. Replies with the lock's fence.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BeginEdit {
+    pub tid: Tid,
+    /// The lock expires once this has passed without a `RenewClaim`.
+    pub lease: Span,
+}
+
+/// Frees the lock, and with `calls`, replaces the unit's.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndEdit {
+    pub fence: Fence,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calls: Option<Vec<Call>>,
 }

@@ -9,25 +9,11 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use quorun_api::encoding::encode;
-use quorun_api::{Call, Name, Payload, QueueName, Tid, Time, Unit, limits};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use quorun_api::{JsonUnit, Unit, limits};
 
 /// Holds the largest unit in base64, with the most queues.
 const LINE_BYTES: u64 = 32 << 20;
 const BATCH_BYTES: usize = 1 << 20;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object with a function")]
-struct Line<'a> {
-    function: Name,
-    queues: Option<Vec<QueueName>>,
-    #[serde(borrow)]
-    data: Option<&'a RawValue>,
-    bytes: Option<String>,
-    tid: Option<Tid>,
-    not_before: Option<Time>,
-}
 
 pub struct Checked {
     pub units: u64,
@@ -69,15 +55,10 @@ fn parse(text: &[u8]) -> Result<Unit> {
         text.trim_ascii_start().starts_with(b"{"),
         "each line must be one JSON object, such as {{\"function\": \"ship\"}}"
     );
-    let line: Line = match serde_json::from_slice(text.trim_ascii_end()) {
-        Ok(line) => line,
+    match serde_json::from_slice::<JsonUnit>(text.trim_ascii_end()) {
+        Ok(unit) => Ok(unit.try_into()?),
         Err(error) => bail!("{}", error.to_string().replace(" at line 1 column ", " at column ")),
-    };
-    let call = Call { function: line.function, payload: Payload::from_fields(line.data, line.bytes.as_deref())? };
-    let unit =
-        Unit { calls: vec![call], queues: line.queues.unwrap_or_default(), tid: line.tid, not_before: line.not_before };
-    unit.check()?;
-    Ok(unit)
+    }
 }
 
 impl Checked {

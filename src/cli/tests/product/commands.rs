@@ -31,7 +31,8 @@ fn a_command_gets_the_delivery_and_none_of_the_nodes_secrets() {
         environment.lines().filter(|line| line.contains("QUORUN") || line.contains("SECRET")).collect();
     ours.sort();
     let expected = format!(
-        "QUORUN_ATTEMPT=1 QUORUN_CLIENT=default QUORUN_FENCE={fence} QUORUN_NODE=n0 QUORUN_QUEUE=ORDER_17 QUORUN_TID=t1"
+        "QUORUN_ATTEMPT=1 QUORUN_CLIENT=default QUORUN_FENCE={fence} QUORUN_NODE=n0 QUORUN_QUEUE=ORDER_17 QUORUN_REPLY={} QUORUN_TID=t1",
+        cluster.path(&format!("n0/data/replies/{fence}")).display()
     );
     assert_eq!(ours.join(" "), expected);
     assert_eq!(cluster.metric(0, "quorun_units_done_total{client=\"default\"}"), Some(1.0));
@@ -50,7 +51,7 @@ fn the_exit_status_is_the_outcome_and_activate_runs_the_unit_again() {
     cluster.write("mended", "");
     cluster.await_empty("Q75");
     cluster.await_empty("Q69");
-    cluster.fails("queue wait 'Q*' --timeout 100ms", 1, "Q1 is SYSFAIL");
+    cluster.fails("queue wait 'Q*' --timeout 100ms", 1, "Q1 is blocked by unit");
     assert_eq!(cluster.json("queue list --errors").as_array().unwrap().len(), 2);
     assert_eq!(cluster.json("queue activate 'Q*'")["changed"], 2);
     cluster.await_empty("*");

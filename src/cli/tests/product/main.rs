@@ -4,8 +4,11 @@
 mod bad_input;
 mod cluster;
 mod commands;
+mod endpoints;
+mod exactly_once;
 mod failover;
 mod jobs;
+mod operating;
 mod real_input;
 mod witness;
 mod workers;

@@ -95,7 +95,7 @@ async fn a_long_unit_is_left_alone_and_a_stopping_worker_finishes_it() {
     let worker = tokio::spawn(worker.run_until(async { stopped.await.unwrap() }));
     eventually("the unit runs", || notes.all().len() == 1);
     stop.send(()).unwrap();
-    cluster.fails("queue wait Q --timeout 5s", 1, "RUNNING");
+    cluster.fails("queue wait Q --timeout 5s", 1, "Q has been running");
     gate.notify_one();
     worker.await.unwrap().unwrap();
     assert_eq!(notes.all(), ["long 1"]);

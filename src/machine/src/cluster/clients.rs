@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::scheduler::{self, Scheduler};
 use crate::Caller;
 use crate::operations::{Actor, Answers, Changes, unknown};
+use crate::queues::outages;
 use crate::state::{ClientId, State};
 use crate::work::claims;
 
@@ -20,6 +21,8 @@ pub struct Client {
     pub turn: u64,
     pub queues: u64,
     pub units: u64,
+    pub failed_queues: u64,
+    pub parked_units: u64,
     pub totals: Totals,
 }
 
@@ -40,15 +43,29 @@ pub fn create(state: &mut State, name: Name) {
     let id = state.next_number();
     let (scheduler, totals) = Default::default();
     state.client_ids.put(name.clone(), id);
-    state.clients.put(id, Client { name, scheduler, turn: 0, queues: 0, units: 0, totals });
+    state
+        .clients
+        .put(id, Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals });
     scheduler::spread(state);
 }
 
 pub fn list(state: &State) -> Vec<ClientInfo> {
     let info = |id: &ClientId| {
         let client = state.clients.get(id)?;
-        let Client { name, queues, units, totals, .. } = client.clone();
-        Some(ClientInfo { name, queues, units, totals, scheduler: scheduler::info(state, *id, client) })
+        let Client { name, queues, units, failed_queues, parked_units, totals, .. } = client.clone();
+        let (stopped_patterns, handlers_down) =
+            (state.stops.of(*id).len() as u64, outages::handlers_down(state, *id) as u64);
+        Some(ClientInfo {
+            name,
+            queues,
+            units,
+            failed_queues,
+            parked_units,
+            stopped_patterns,
+            handlers_down,
+            totals,
+            scheduler: scheduler::info(state, *id, client),
+        })
     };
     state.client_ids.values().filter_map(info).collect()
 }

@@ -1,13 +1,14 @@
 //! Nodes and their leases.
 
-use quorun_api::{Name, NodeInfo, Offer, Refusal, Span, Usage};
+use quorun_api::{Mode, Name, NodeInfo, Offer, Refusal, Span, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Elapsed, Leader};
 use super::scheduler;
 use crate::operations::unknown;
+use crate::queues::waits;
 use crate::state::State;
-use crate::work::claims::{self, Kind, Runner};
+use crate::work::claims::{self, Runner};
 use crate::work::endings;
 
 /// After this silence a node gets no new work, and its schedulers move. What it runs is left until `lost-after`.
@@ -42,8 +43,8 @@ impl Node {
         self.alive && self.under == state.clock().leader
     }
 
-    pub fn usage(&self, state: &State, kind: Kind) -> Usage {
-        let total = if kind == Kind::Dialog { self.renewal.dialog } else { self.renewal.background };
+    pub fn usage(&self, state: &State, kind: Mode) -> Usage {
+        let total = if kind == Mode::Dialog { self.renewal.dialog } else { self.renewal.background };
         Usage { busy: state.load.on_node(&self.renewal.node, kind), total }
     }
 }
@@ -70,6 +71,7 @@ pub fn renew(state: &mut State, renewal: Renewal) -> Result<(), Refusal> {
     state.nodes.put(node.renewal.node.clone(), node);
     doubt_silent_nodes(state);
     endings::expire_claims(state);
+    waits::release_ended(state);
     scheduler::spread(state);
     Ok(())
 }
@@ -98,8 +100,8 @@ pub fn info(state: &State, name: &Name, address: &str) -> NodeInfo {
         name: name.clone(),
         address: address.to_owned(),
         alive: living.is_some(),
-        dialog: usage(Kind::Dialog),
-        background: usage(Kind::Background),
+        dialog: usage(Mode::Dialog),
+        background: usage(Mode::Background),
         workers: living.map_or(0, |node| node.renewal.workers.len()),
     }
 }

@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use quorun_api::{Name, Refusal, SchedulerInfo, SchedulerStatus, Span};
+use quorun_api::{Name, Refusal, SchedulerInfo, SchedulerStatus, Span, SwitchScheduler};
 use serde::{Deserialize, Serialize};
 
 use super::clients::{self, Client};
 use super::timers::{self, NextTimers};
 use crate::Wakeup;
+use crate::operations::{Actor, Changes};
 use crate::queues::sweeps;
 use crate::state::{ClientId, State};
 use crate::work::dispatch;
@@ -21,6 +22,8 @@ pub struct Scheduler {
     /// Rises at each move, so that the old leader's ticks are refused.
     epoch: u64,
     pub timers: NextTimers,
+    /// While an operator has it stopped, the number of that stop.
+    stopped: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -76,7 +79,9 @@ pub fn spread(state: &mut State) {
 }
 
 pub fn info(state: &State, id: ClientId, client: &Client) -> SchedulerInfo {
-    let status = if dispatch::is_starved(state, id) {
+    let status = if client.scheduler.stopped.is_some() {
+        SchedulerStatus::Stopped
+    } else if dispatch::is_starved(state, id) {
         SchedulerStatus::Waiting
     } else if state.load.is_busy(id) {
         SchedulerStatus::Active
@@ -84,4 +89,20 @@ pub fn info(state: &State, id: ClientId, client: &Client) -> SchedulerInfo {
         SchedulerStatus::Inactive
     };
     SchedulerInfo { client: client.name.clone(), node: client.scheduler.node.clone(), status }
+}
+
+pub fn stopped(state: &State, client: ClientId) -> Option<u64> {
+    state.clients.get(&client)?.scheduler.stopped
+}
+
+impl Changes for SwitchScheduler {
+    fn apply(self, state: &mut State, Actor { client: id, .. }: Actor) -> Result<SchedulerInfo, Refusal> {
+        let stop = (!self.on).then(|| state.next_number());
+        clients::update(state, id, |client| client.scheduler.stopped = stop);
+        state
+            .clients
+            .get(&id)
+            .map(|client| info(state, id, client))
+            .ok_or_else(|| Refusal::not_found("the client is gone"))
+    }
 }

@@ -1,12 +1,12 @@
 //! Things to do later. A timer is never cancelled: when it fires, its rule checks whether it still applies.
 
-use quorun_api::{Span, Tid, Time};
+use quorun_api::{Fence, Span, Tid, Time};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, Elapsed};
 use super::{clients, producers, scheduler};
 use crate::queues::units::UnitId;
-use crate::queues::{readiness, tids};
+use crate::queues::{edits, readiness, tids, traces};
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
@@ -23,6 +23,10 @@ pub enum Timer {
     Retry(UnitId),
     NotBefore(UnitId),
     Tid(Tid),
+    Trace(Tid),
+    Edit(Tid, Fence),
+    /// Only causes a log entry, at the end of which a rate is looked at again.
+    Dispatch,
 }
 
 /// For each clock, a time no later than the client's first timer. Scans start there, past the fired ones.
@@ -92,6 +96,9 @@ fn fire(state: &mut State, client: ClientId, timer: Timer) -> usize {
     match timer {
         Timer::Producer(id) => producers::forget_when_idle(state, id),
         Timer::Tid(tid) => tids::expire(state, client, &tid),
+        Timer::Trace(tid) => traces::expire(state, client, &tid),
+        Timer::Edit(tid, fence) => edits::expire(state, client, tid, fence),
+        Timer::Dispatch => {}
         Timer::Retry(unit) => return readiness::settle_unit(state, client, unit, |_| {}),
         Timer::NotBefore(unit) => return readiness::settle_unit(state, client, unit, |unit| unit.not_before = None),
     }

@@ -1,17 +1,17 @@
 //! Queries about runs.
 
-use quorun_api::{AwaitRun, ListRuns, Page, Refusal, RunId, RunInfo, ShowRun, limits};
+use quorun_api::{AwaitRun, ListRuns, Page, Refusal, RunId, RunInfo, ShowRun};
 
 use super::runs::{self, Run};
-use crate::operations::{Actor, Answers};
+use crate::operations::{Actor, Answers, page};
 use crate::state::State;
 use crate::state::key::Range;
 use crate::work::dispatch;
 use crate::work::lanes::Lane;
 use crate::work::placement::Shortage;
 
-/// A page ends early once its runs' arguments take this much.
-const PAGE_BYTES: usize = 1 << 20;
+/// So many bytes of arguments cost as much as a row.
+const BYTES_A_ROW: usize = 1024;
 
 fn info(state: &State, run: Run) -> RunInfo {
     let Some(lane) = run.spot.map(|spot| spot.lane) else { return run.info };
@@ -25,19 +25,12 @@ fn info(state: &State, run: Run) -> RunInfo {
 
 impl Answers for ListRuns {
     fn answer(self, state: &State, actor: Actor) -> Result<Page<RunInfo, RunId>, Refusal> {
-        let (mut rows, mut bytes) = (Vec::new(), 0);
-        for (seen, (id, run)) in state.runs.scan(actor.client, Range::all().from(self.from.as_ref())).enumerate() {
-            if seen == limits::PAGE_ROWS.most || bytes > PAGE_BYTES {
-                return Ok(Page { rows, next: Some(id) });
-            }
-            bytes += run.info.argv.iter().map(String::len).sum::<usize>();
-            if self.status.is_none_or(|status| status == run.info.status)
-                && self.job.as_ref().is_none_or(|job| *job == run.info.job)
-            {
-                rows.push(info(state, run));
-            }
-        }
-        Ok(Page { rows, next: None })
+        Ok(page(state.runs.scan(actor.client, Range::all().from(self.from.as_ref())), |_, run| {
+            let cost = 1 + run.info.argv.iter().map(String::len).sum::<usize>() / BYTES_A_ROW;
+            let is_wanted = self.status.is_none_or(|status| status == run.info.status)
+                && self.job.as_ref().is_none_or(|job| *job == run.info.job);
+            (is_wanted.then(|| info(state, run)), cost)
+        }))
     }
 }
 

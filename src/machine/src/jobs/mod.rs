@@ -1,5 +1,6 @@
 //! Jobs, their runs, and the runs' logs.
 
+pub mod activations;
 mod listing;
 pub mod log;
 pub mod runs;

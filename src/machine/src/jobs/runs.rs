@@ -67,7 +67,7 @@ pub fn save(state: &mut State, run: Run) {
 }
 
 /// A READY run that is in no lane yet.
-fn create(state: &mut State, Actor { client, user }: Actor, name: String, job: SubmitJob) -> Run {
+pub fn create(state: &mut State, Actor { client, user }: Actor, name: String, job: SubmitJob) -> Run {
     let lost_after = job.lost_after();
     let info = RunInfo {
         id: state.next_run(),
@@ -102,16 +102,17 @@ impl Changes for SubmitJob {
     }
 }
 
-pub fn start(state: &mut State, client: ClientId, id: RunId, process: WorkProcess) {
-    let Ok(mut run) = get(state, client, id) else { return };
+pub fn start(state: &mut State, client: ClientId, id: RunId, process: WorkProcess) -> Option<Fence> {
+    let mut run = get(state, client, id).ok()?;
     lanes::leave(state, client, run.spot.take());
     let node = process.node.clone();
     let claim = Claim::new(client, Some(process), Runner::Program, Work::Run(id), run.lost_after);
-    run.claim = Some(claims::grant(state, claim));
-    activate(state, run, node);
+    let fence = claims::grant(state, claim);
+    activate(state, Run { claim: Some(fence), ..run }, node);
+    Some(fence)
 }
 
-fn activate(state: &mut State, mut run: Run, node: Name) {
+pub fn activate(state: &mut State, mut run: Run, node: Name) {
     log::say(state, &mut run, format!("started on node {node}"));
     run.info = RunInfo { status: RunStatus::Active, node: Some(node), started: Some(state.clock().wall), ..run.info };
     save(state, run);
@@ -157,7 +158,7 @@ pub fn lose(state: &mut State, client: ClientId, id: RunId, cause: String) {
 }
 
 /// With a cause, the run is CANCELED.
-fn end(state: &mut State, mut run: Run, cause: Option<String>) {
+pub fn end(state: &mut State, mut run: Run, cause: Option<String>) {
     lanes::leave(state, run.client, run.spot.take());
     let status = if cause.is_some() { RunStatus::Canceled } else { RunStatus::Finished };
     log::say(state, &mut run, cause.as_ref().map_or(status.to_string(), |cause| format!("{status}: {cause}")));
@@ -179,6 +180,10 @@ impl Changes for CancelRun {
                 log::say(state, &mut run, format!("{user} asked to cancel the run"));
                 save(state, run);
                 claims::wake_holder(state, fence);
+            }
+            (RunStatus::Active, None) => {
+                return Err(Refusal::conflict(format!("run {} is an activation of {}", self.id, run.info.job))
+                    .hint("stop that queue: quorun queue stop"));
             }
             (status, _) => return Err(Refusal::conflict(format!("run {} is already {status}", self.id))),
         }

@@ -1,17 +1,20 @@
-//! Hands a queue's first unit to a work process.
+//! Hands a queue's first units to a work process.
 
-use quorun_api::{Delivery, Failure, Fence, Place, Registration};
+use quorun_api::{Delivery, Failure, Fence, Name, QueueName, Registration};
 
+use super::readiness::{self, Ready};
 use super::units::{self, StoredUnit, UnitId};
-use super::{completion, readiness};
-use crate::cluster::clock::Elapsed;
+use super::{completion, outages};
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
-use crate::work::lanes;
 use crate::work::placement::{self, Seat};
+use crate::work::{lanes, pacing};
+
+/// A batch takes no further unit once it has this weight.
+const BATCH_BYTES: usize = 4 << 20;
 
 pub enum Start {
-    Started,
+    Started(Fence),
     /// The unit did not belong in the lane any more, and has left it, at this cost in rows.
     Stale(usize),
     NoRoom,
@@ -21,24 +24,19 @@ pub enum Start {
 pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
     let Some(unit) = state.units.get(client, &id) else { return Start::NoRoom };
     let cost = unit.queues.len();
-    let registration = match (readiness::lane(state, &unit), &unit.spot) {
-        (Some(lane), Some(spot)) if lane == spot.lane => readiness::registration(state, &unit).cloned(),
-        _ => None,
-    };
-    let Some(registration) = registration else {
+    let in_place = |ready: &Ready| ready.lane(state, &unit).as_ref() == unit.spot.as_ref().map(|spot| &spot.lane);
+    let Some(ready) = readiness::readiness(state, &unit, None).ok().filter(in_place) else {
         readiness::settle(state, unit);
         return Start::Stale(cost);
     };
-    match seat(state, &unit, &registration, None) {
-        Some(seat) => {
-            hand_out(state, unit, &registration, seat, state.clock().elapsed);
-            Start::Started
-        }
+    let registration = ready.registration.clone();
+    match seat(state, &unit, &ready, None) {
+        Some(seat) => Start::Started(hand_out(state, unit, &registration, seat, None)),
         None if is_split(state, &unit) => {
             let functions = unit.functions.iter().take(10).map(|function| &**function).collect::<Vec<_>>().join(", ");
             let text = format!("a unit goes whole to one handler, but its calls belong to several: {functions}");
-            let fence = state.next_number();
-            completion::fail(state, unit, fence, Failure::crash(text), &registration);
+            let attempt = completion::Attempt { fence: state.next_number(), node: None, registration: &registration };
+            completion::fail(state, unit, Failure::crash(text), attempt);
             Start::Stale(cost)
         }
         None => Start::NoRoom,
@@ -46,21 +44,24 @@ pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
 }
 
 /// Lets a queue go on with its next unit on the work process that it has just freed, until maxtime. Otherwise it
-/// goes to the back of its lane.
-pub fn go_on(state: &mut State, unit: StoredUnit, process: &WorkProcess, ended: &Activation) {
-    let registration = readiness::readiness(state, &unit).ok().filter(|registration| {
+/// goes to the back of its lane. Returns whether it goes on.
+pub fn go_on(state: &mut State, unit: StoredUnit, process: &WorkProcess, ended: &Activation) -> bool {
+    let ready = readiness::readiness(state, &unit, None).ok().filter(|Ready { registration, .. }| {
         registration.pattern == ended.registration && state.clock().since(ended.since) < registration.maxtime()
     });
-    match registration.and_then(|terms| Some((seat(state, &unit, terms, Some(process))?, terms.clone()))) {
-        Some((seat, registration)) => hand_out(state, unit, &registration, seat, ended.since),
-        None => readiness::settle(state, unit),
-    }
+    let seated =
+        ready.and_then(|ready| Some((seat(state, &unit, &ready, Some(&process.node))?, ready.registration.clone())));
+    let Some((seat, registration)) = seated.filter(|(seat, _)| seat.process == *process) else {
+        readiness::settle(state, unit);
+        return false;
+    };
+    hand_out(state, unit, &registration, seat, Some(ended));
+    true
 }
 
-fn seat(state: &State, unit: &StoredUnit, registration: &Registration, on: Option<&WorkProcess>) -> Option<Seat> {
-    let node = on.map(|process| &process.node);
-    let seat = placement::for_unit(state, unit.client, registration, &unit.functions, node).ok()?;
-    (unit.functions.len() == 1 || placement::is_served(state, unit.client, &unit.functions)).then_some(seat)
+fn seat(state: &State, unit: &StoredUnit, ready: &Ready, node: Option<&Name>) -> Option<Seat> {
+    let seat = placement::for_unit(state, unit.client, ready, &unit.functions, node).ok()?;
+    (unit.functions.len() == 1 || placement::runs_all(state, unit.client, &seat, &unit.functions)).then_some(seat)
 }
 
 /// Each of its functions has a handler, and none has them all.
@@ -69,41 +70,83 @@ fn is_split(state: &State, unit: &StoredUnit) -> bool {
     unit.functions.len() > 1 && unit.functions.chunks(1).all(served) && !served(&unit.functions)
 }
 
-fn hand_out(state: &mut State, first: StoredUnit, registration: &Registration, seat: Seat, since: Elapsed) {
-    let client = first.client;
-    let in_hand = vec![first];
+fn hand_out(
+    state: &mut State,
+    first: StoredUnit,
+    terms: &Registration,
+    seat: Seat,
+    ended: Option<&Activation>,
+) -> Fence {
+    let (client, queue) = (first.client, first.queues[0].clone());
+    let fits = |unit: &StoredUnit| {
+        readiness::readiness(state, unit, Some(&queue)).is_ok_and(|ready| ready.registration.pattern == terms.pattern)
+            && placement::runs_all(state, client, &seat, &unit.functions)
+    };
+    let in_hand = batch(state, first, &queue, terms.batch().min(terms.rate.unwrap_or(u32::MAX)), fits);
+    pacing::count_starts(state, client, terms, in_hand.len());
+
     let activation = Activation {
         units: in_hand.iter().map(|unit| unit.id).collect(),
-        registration: registration.pattern.clone(),
-        timeout: registration.timeout(),
-        since,
+        registration: terms.pattern.clone(),
+        user: terms.user.clone(),
+        batched: terms.batch() > 1,
+        timeout: terms.timeout(),
+        since: ended.map_or(state.clock().elapsed, |ended| ended.since),
+        run: ended.and_then(|ended| ended.run),
     };
-    let claim = Claim::new(client, Some(seat.process), seat.runner, Work::Units(activation), registration.lost_after());
+    let claim = Claim::new(client, Some(seat.process), seat.runner, Work::Units(activation), terms.lost_after());
+    let fence = claim_units(state, claim, in_hand);
+    outages::started(state, fence);
+    fence
+}
+
+/// `first`, and the units right behind it in `queue` that fit, up to `most` in all.
+pub fn batch(
+    state: &State,
+    first: StoredUnit,
+    queue: &QueueName,
+    most: u32,
+    fits: impl Fn(&StoredUnit) -> bool,
+) -> Vec<StoredUnit> {
+    let (client, after, mut weight) = (first.client, first.id + 1, first.weight);
+    let mut batch = vec![first];
+    if most > 1 {
+        let behind = units::positions(state, client, queue, after).map_while(|id| state.units.get(client, &id));
+        batch.extend(behind.take(most as usize - 1).take_while(|unit| {
+            weight += unit.weight;
+            weight <= BATCH_BYTES && fits(unit)
+        }));
+    }
+    batch
+}
+
+pub fn claim_units(state: &mut State, claim: Claim, in_hand: Vec<StoredUnit>) -> Fence {
     let fence = claims::grant(state, claim);
     for mut unit in in_hand {
-        lanes::leave(state, client, unit.spot.take());
-        unit.claim = Some(fence);
-        unit.attempt = unit.attempt.saturating_add(1);
-        units::save(state, unit);
+        lanes::leave(state, unit.client, unit.spot.take());
+        units::save(
+            state,
+            StoredUnit { claim: Some(fence), attempt: unit.attempt.saturating_add(1), cleared: false, ..unit },
+        );
     }
+    fence
 }
 
 /// The units in hand as their handler sees them, and their weight.
-pub fn deliveries(state: &State, client: ClientId, fence: Fence, ids: &[UnitId]) -> (Vec<Delivery>, usize) {
+pub fn deliveries(state: &State, client: ClientId, fence: Fence, activation: &Activation) -> (Vec<Delivery>, usize) {
     let mut weight = 0;
     let deliver = |id: &UnitId| {
         let unit = state.units.get(client, id)?;
         weight += unit.weight;
-        let named = unit.queues.iter().filter(|queue| !queue.is_nameless());
         Some(Delivery {
             client: state.clients.get(&client)?.name.clone(),
             tid: unit.tid(state),
-            queues: named.map(|name| Place { name: name.clone(), sequence: *id }).collect(),
+            queues: unit.places().filter(|place| !place.name.is_nameless()).collect(),
             attempt: unit.attempt,
             fence,
-            calls: state.calls.get(client, id)?.to_vec(),
-            user: unit.user,
+            calls: unit.calls(state),
+            user: activation.user.clone().unwrap_or(unit.user),
         })
     };
-    (ids.iter().filter_map(deliver).collect(), weight)
+    (activation.units.iter().filter_map(deliver).collect(), weight)
 }

@@ -1,74 +1,137 @@
 //! Commits the outcome of an attempt.
 
-use quorun_api::{Failure, Fence, Outcome, Registration, Span};
+use quorun_api::{Failure, FailureKind, Fence, Name, OnExhausted, Outcome, Registration, Span};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::units::{self, Error, StoredUnit};
-use super::{activation, readiness, sending, tids};
+use super::removal::{self, Ending};
+use super::units::{self, Error, StoredUnit, UnitId};
+use super::{activation, outages, readiness, sending, traces};
 use crate::cluster::clients;
 use crate::cluster::timers::{self, Timer};
 use crate::definitions;
 use crate::operations::Actor;
-use crate::state::State;
-use crate::work::claims::{Claim, Work};
+use crate::state::{ClientId, State};
+use crate::work::claims::{Activation, Claim, Work};
+
+/// No handler can put its unit off for longer.
+const LONGEST_RETRY_AFTER: Span = Span::days(1);
+
+/// How a task ended, once its outcome has been checked.
+pub struct Ended {
+    pub done: usize,
+    pub failure: Option<Failure>,
+    /// The queue keeps the work process for its next unit.
+    pub goes_on: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub fence: Fence,
+    pub node: Option<&'a Name>,
+    pub registration: &'a Registration,
+}
 
 /// Removes the units that are done, commits what their handler returned, and fails the next one if it says so.
-pub fn end(state: &mut State, claim: Claim, outcome: Outcome) {
-    let Claim { client, work: Work::Units(activation), process, .. } = claim else { return };
-    let Outcome { fence, mut done, mut failure, follow_ups } = outcome;
+pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: Outcome) -> Ended {
+    let (client, Outcome { fence, mut done, mut failure, follow_ups }) = (claim.client, outcome);
     done = done.min(activation.units.len());
 
     // A refusal here would make the holder resend for ever, so bad follow-ups fail the unit instead.
     let follow_ups = sending::check(state, client, follow_ups).map_err(|problem| {
         (done, failure) = (0, Some(Failure::bad_follow_up(&problem)));
     });
-    if done == 0 {
+    if done == 0 && claim.process.is_some() {
         failure.get_or_insert_with(|| Failure::crash("the handler reported neither success nor failure"));
     }
+    let (finished, unfinished) = activation.units.split_at(done);
+    let failure = failure.filter(|_| !unfinished.is_empty());
 
     let (mut freed, mut last) = (Vec::new(), None);
-    for id in &activation.units[..done] {
+    for id in finished {
         let Some(unit) = state.units.get(client, id) else { continue };
-        tids::executed(state, &unit);
-        last = Some((unit.user.clone(), unit.queues[0].clone()));
-        freed.extend(units::remove(state, unit).into_iter().filter(|next| next.claim.is_none()));
+        last = Some((activation.user.clone().unwrap_or(unit.user.clone()), unit.queues[0].clone()));
+        freed.extend(
+            removal::end(state, unit, Ending::Done(claim.node())).into_iter().filter(|next| next.claim.is_none()),
+        );
     }
     clients::update(state, client, |client| client.totals.units_done += done as u64);
 
-    let registration = definitions::registration(state, client, &activation.registration).clone();
-    for id in activation.units[done..].iter().rev() {
-        let Some(unit) = state.units.get(client, id).map(|unit| StoredUnit { claim: None, ..unit }) else { continue };
-        match failure.take_if(|_| *id == activation.units[done]) {
-            Some(failure) => fail(state, unit, fence, failure, &registration),
-            None => readiness::settle(state, unit),
+    let failed = unfinished.first().zip(failure.clone());
+    let is_down = outages::note(state, claim, failed.as_ref().map(|(id, failure)| (**id, failure)));
+    put_back(state, client, &unfinished[usize::from(failed.is_some())..]);
+    if let Some((unit, failure)) = failed.and_then(|(id, failure)| Some((state.units.get(client, id)?, failure))) {
+        let registration = &definitions::registration(state, client, &activation.registration).clone();
+        let (unit, attempt) = (StoredUnit { claim: None, ..unit }, Attempt { fence, node: claim.node(), registration });
+        if is_down && !unit.held {
+            wait_for_handler(state, unit, failure, attempt)
+        } else {
+            fail(state, unit, failure, attempt)
         }
     }
 
-    let Some((user, queue)) = last else { return };
-    for next in freed {
-        match &process {
-            Some(process) if next.queues.contains(&queue) => activation::go_on(state, next, process, &activation),
-            _ => readiness::settle(state, next),
+    let mut goes_on = false;
+    if let Some((user, queue)) = last {
+        for next in freed {
+            match &claim.process {
+                Some(process) if next.queues.contains(&queue) => {
+                    goes_on |= activation::go_on(state, next, process, activation)
+                }
+                _ => readiness::settle(state, next),
+            }
         }
+        follow_ups.map(|follow_ups| sending::commit(state, Actor { client, user: &user }, follow_ups)).ok();
     }
-    if let Ok(follow_ups) = follow_ups {
-        sending::commit(state, Actor { client, user: &user }, follow_ups);
+    Ended { done, failure, goes_on }
+}
+
+/// Takes a running claim's units from it, with no error.
+pub fn take_back(state: &mut State, claim: &Claim) {
+    if let Work::Units(activation) = &claim.work {
+        put_back(state, claim.client, &activation.units);
     }
 }
 
+fn put_back(state: &mut State, client: ClientId, in_hand: &[UnitId]) {
+    in_hand.iter().for_each(|id| _ = readiness::settle_unit(state, client, *id, |unit| unit.claim = None));
+}
+
 /// Keeps the error on the unit, which blocks its queues until a retry is due or an operator acts.
-pub fn fail(state: &mut State, mut unit: StoredUnit, fence: Fence, failure: Failure, registration: &Registration) {
-    let failure = Failure { retry_after: failure.retry_after, ..Failure::new(failure.kind, failure.text) };
+pub fn fail(state: &mut State, mut unit: StoredUnit, mut failure: Failure, attempt: Attempt) {
+    if unit.held {
+        failure = Failure::crash(format!("on hold, and not finished: {}", failure.text));
+    }
+    let (registration, is_retried) = (attempt.registration, failure.kind.is_retried());
     unit.spent = unit.spent.saturating_add(1);
-    let retried = failure.kind.is_retried() && unit.spent < registration.attempts();
-    let pause = backoff(unit.spent, registration.pause(), unit.id).max(failure.retry_after);
-    let retry_at = retried.then(|| state.clock().after(pause));
-    if let Some(due) = retry_at {
+    let is_exhausted = is_retried && unit.spent >= registration.attempts();
+    let pause = backoff(unit.spent, registration.pause(), unit.id).max(failure.retry_after.min(LONGEST_RETRY_AFTER));
+    record(state, &mut unit, failure, attempt, (is_retried && !is_exhausted).then_some(pause));
+    if is_exhausted && registration.on_exhausted == OnExhausted::Park {
+        removal::park(state, unit, None);
+    } else {
+        readiness::settle(state, unit);
+    }
+}
+
+/// Spends no attempt. The unit goes to the back of its lane, which the handler's outage holds up.
+fn wait_for_handler(state: &mut State, mut unit: StoredUnit, failure: Failure, attempt: Attempt) {
+    record(state, &mut unit, failure, attempt, Some(Span(0)));
+    readiness::settle(state, unit);
+}
+
+fn record(state: &mut State, unit: &mut StoredUnit, failure: Failure, attempt: Attempt, retry_in: Option<Span>) {
+    let retry_at = retry_in.map(|pause| state.clock().after(pause));
+    if let Some(due) = retry_at.filter(|due| *due > state.clock().elapsed) {
         timers::at_elapsed(state, unit.client, due, Timer::Retry(unit.id));
     }
     clients::update(state, unit.client, |client| client.totals.attempts_failed += 1);
-    units::set_error(state, &mut unit, Some(Error { failure, time: state.clock().wall, fence, retry_at }));
-    readiness::settle(state, unit);
+    let error = Error {
+        failure: Failure::new(failure.kind, failure.text),
+        time: state.clock().wall,
+        fence: attempt.fence,
+        retry_at,
+    };
+    traces::note_failure(unit, &error, attempt.node);
+    units::set_error(state, unit, Some(error));
 }
 
 /// The pause after the nth failure: under a second at first, then doubling up to `longest`. Up to a quarter is taken
@@ -76,4 +139,15 @@ pub fn fail(state: &mut State, mut unit: StoredUnit, fence: Fence, failure: Fail
 pub fn backoff(failures: u32, longest: Span, seed: u64) -> Span {
     let full = 800u64.saturating_mul(2u64.saturating_pow(failures.saturating_sub(1))).min(longest.0);
     Span(full - xxh3_64_with_seed(&failures.to_be_bytes(), seed) % (full / 4 + 1))
+}
+
+/// Gives back the attempt that a unit spent on a handler that has turned out to be down.
+pub fn refund(state: &mut State, client: ClientId, id: UnitId) {
+    let now = state.clock().elapsed;
+    readiness::settle_unit(state, client, id, |unit| {
+        if let Some(error) = unit.error.as_mut().filter(|error| error.failure.kind == FailureKind::Unreached) {
+            error.retry_at = Some(now);
+            unit.spent = unit.spent.saturating_sub(1);
+        }
+    });
 }

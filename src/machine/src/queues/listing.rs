@@ -1,33 +1,35 @@
-//! Queries about queues.
+//! Queries about queues and their units.
 
 use itertools::Either;
-use quorun_api::{AwaitEmpty, ListQueues, Page, QueueInfo, QueueName, QueueStatus, Refusal, ShowQueue, limits};
+use quorun_api::{
+    AwaitEmpty, ListQueues, ListUnits, Page, Place, QueueInfo, QueueName, QueueStatus, Refusal, ShowQueue, UnitInfo,
+    quoted,
+};
 
-use super::status;
-use crate::operations::{Actor, Answers};
+use super::{outages, status, traces, why};
+use crate::operations::{Actor, Answers, page};
 use crate::state::State;
 use crate::state::key::Range;
+
+/// So many bytes of calls cost as much as a row.
+const BYTES_A_ROW: usize = 4096;
 
 impl Answers for ListQueues {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<QueueInfo, QueueName>, Refusal> {
         let range = Range::matching(&self.pattern).from(self.from.as_ref());
-        let queues = if self.errors {
-            Either::Left(state.failed.scan(client, range).map(|(name, ())| (state.queues.get(client, &name), name)))
+        // The queues that wait for a handler that is down have an error without having failed.
+        let queues = if self.errors && outages::handlers_down(state, client) == 0 {
+            Either::Left(
+                state.failed.scan(client, range).map(|(name, ())| (name.clone(), state.queues.get(client, &name))),
+            )
         } else {
-            Either::Right(state.queues.scan(client, range).map(|(name, queue)| (Some(queue), name)))
+            Either::Right(state.queues.scan(client, range).map(|(name, queue)| (name, Some(queue))))
         };
-        let (mut rows, mut spent) = (Vec::new(), 0);
-        for (queue, name) in queues {
-            if spent >= limits::PAGE_ROWS.most {
-                return Ok(Page { rows, next: Some(name) });
-            }
+        Ok(page(queues, |name, queue| {
             let (info, cost) = status::info(state, client, name, queue);
-            spent += cost;
-            if !self.hanging || !matches!(info.status, QueueStatus::Ready | QueueStatus::Running) {
-                rows.push(info);
-            }
-        }
-        Ok(Page { rows, next: None })
+            let hangs = !matches!(info.status, QueueStatus::Ready | QueueStatus::Running);
+            (((hangs || !self.hanging) && (info.error.is_some() || !self.errors)).then_some(info), cost)
+        }))
     }
 }
 
@@ -43,7 +45,28 @@ impl Answers for AwaitEmpty {
         let Some((name, queue)) = state.queues.scan(client, Range::matching(&self.pattern)).next() else {
             return Ok(());
         };
-        let QueueInfo { name, depth, status, reason, .. } = status::info(state, client, name, Some(queue)).0;
-        Err(Refusal::not_yet(format!("queue {name} is {status} with depth {depth}: {reason}")))
+        let why = why::explain(state, client, name.clone());
+        let hint = why.hint.unwrap_or(format!("quorun queue show {}", quoted(name)));
+        Err(Refusal::not_yet(format!("{} (depth {})", why.reason, queue.depth)).hint(hint))
+    }
+}
+
+impl Answers for ListUnits {
+    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<UnitInfo, Place>, Refusal> {
+        let from = self.from.map(|place| (place.name, place.sequence));
+        // One queue's positions start at its first, past those that have been deleted.
+        let first = || {
+            state.queues.scan(client, Range::matching(&self.pattern)).next().map(|(name, queue)| (name, queue.first))
+        };
+        let (table, from) = if self.parked { (&state.parked, from) } else { (&state.positions, from.or_else(first)) };
+        let places = table.scan(client, Range::matching(&self.pattern).from(from.as_ref()));
+        Ok(page(places.map(|((name, sequence), ())| (Place { name, sequence }, ())), |place, ()| {
+            let Some(unit) = state.units.get(client, &place.sequence) else { return (None, 1) };
+            let (calls, bytes) = if self.calls { (unit.calls(state), unit.weight) } else { (Vec::new(), 0) };
+            let mut info = UnitInfo { calls, ..traces::info(state, &unit) };
+            // A unit in several queues is listed in each, with that one first.
+            info.queues.sort_by_key(|other| *other != place);
+            (Some(info), unit.queues.len() + unit.functions.len() - 1 + bytes / BYTES_A_ROW)
+        }))
     }
 }

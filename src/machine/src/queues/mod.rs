@@ -1,11 +1,21 @@
 //! Units and the queues that order them.
 
+mod actions;
 pub mod activation;
 pub mod completion;
+pub mod edits;
+mod errors;
 mod listing;
+pub mod outages;
+pub mod pulls;
 pub mod readiness;
+pub mod removal;
 pub mod sending;
 mod status;
+pub mod stops;
 pub mod sweeps;
 pub mod tids;
+pub mod traces;
 pub mod units;
+pub mod waits;
+mod why;

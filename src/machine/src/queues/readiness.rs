@@ -2,69 +2,120 @@
 
 use std::slice;
 
-use quorun_api::{Fence, QueueName, Registration, Time};
+use quorun_api::{Failure, Fence, QueueName, Registration, Time};
 
-use super::units::{self, StoredUnit, UnitId};
+use super::units::{self, Activated, Error, Queue, StoredUnit, UnitId};
+use super::{stops, sweeps, waits};
 use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Lane};
 use crate::work::placement;
 
+/// In the order in which they are looked for. Those that name a queue name one of the unit's own.
 #[derive(Debug, Clone)]
 pub enum Blocker {
+    Parked,
     Running(Fence),
+    /// One of the queue's units is being edited.
+    Editing(QueueName),
+    Stopped(QueueName),
     /// It has an error, and no retry is due.
     Failed,
     /// Other units come first in this queue.
     Behind(QueueName),
+    /// An operator has told it to wait until this other queue is empty.
+    After(QueueName),
     NotBefore(Time),
+    /// An action on many queues is about to reach it.
+    Sweep,
+    /// The queue was restarted without activation.
+    Withheld(QueueName),
     Unregistered,
 }
 
-/// The registration that the unit may start under now, or the first thing in its way.
-pub fn readiness<'a>(state: &'a State, unit: &StoredUnit) -> Result<&'a Registration, Blocker> {
-    if let Some(fence) = unit.claim {
-        return Err(Blocker::Running(fence));
+/// The terms on which a ready unit runs.
+pub struct Ready<'a> {
+    pub registration: &'a Registration,
+    /// The stop of the scheduler that it was activated in spite of, or 0.
+    pub despite: u64,
+}
+
+type Rows<'a> = Vec<(&'a QueueName, Queue)>;
+
+fn rows<'a>(state: &State, unit: &'a StoredUnit) -> Rows<'a> {
+    unit.queues.iter().filter_map(|name| Some((name, state.queues.get(unit.client, name)?))).collect()
+}
+
+/// Whether the scheduler may start the unit now, or else the first thing in its way.
+///
+/// With `following`, it is to join a batch of that queue, so the units before it there are no obstacle.
+pub fn readiness<'a>(state: &'a State, unit: &StoredUnit, following: Option<&QueueName>) -> Result<Ready<'a>, Blocker> {
+    let rows = rows(state, unit);
+    unblocked(state, unit, &rows, following)?;
+    let mut despite = None;
+    for (name, queue) in &rows {
+        match queue.activated {
+            Activated::Withheld => return Err(Blocker::Withheld((*name).clone())),
+            Activated::ByHand { despite: stop } => despite = despite.max(Some(stop)),
+            Activated::ByScheduler => {}
+        }
     }
-    if unit.error.as_ref().is_some_and(|error| error.retry_at.is_none_or(|at| at > state.clock().elapsed)) {
-        return Err(Blocker::Failed);
-    }
-    let is_behind = |queue: &&QueueName| state.queues.get(unit.client, queue).is_some_and(|row| row.first != unit.id);
-    if unit.behind > 0
-        && let Some(queue) = unit.queues.iter().find(is_behind)
-    {
-        return Err(Blocker::Behind(queue.clone()));
-    }
-    if let Some(time) = unit.not_before {
-        return Err(Blocker::NotBefore(time));
-    }
-    registration(state, unit).ok_or(Blocker::Unregistered)
+    let by_hand = || despite.map(|_| definitions::default_registration(state, unit.client));
+    let registration = registration(state, unit).or_else(by_hand).ok_or(Blocker::Unregistered)?;
+    Ok(Ready { registration, despite: despite.unwrap_or(0) })
+}
+
+/// Like [`readiness`], for an application that is its own scheduler.
+pub fn pullable(state: &State, unit: &StoredUnit, following: Option<&QueueName>) -> Result<(), Blocker> {
+    unblocked(state, unit, &rows(state, unit), following)
+}
+
+fn unblocked(state: &State, unit: &StoredUnit, rows: &Rows, following: Option<&QueueName>) -> Result<(), Blocker> {
+    let (client, id) = (unit.client, unit.id);
+    let check = |blocker: Option<Blocker>| blocker.map_or(Ok(()), Err);
+    let any = |blocks: &dyn Fn(&QueueName, &Queue) -> bool| {
+        rows.iter().find(|(name, queue)| blocks(name, queue)).map(|(name, _)| (*name).clone())
+    };
+    let has_failed =
+        unit.error.as_ref().is_some_and(|error| error.retry_at.is_none_or(|at| at > state.clock().elapsed));
+
+    check(unit.parked.as_ref().map(|_| Blocker::Parked))?;
+    check(unit.claim.map(Blocker::Running))?;
+    check(any(&|_, queue| queue.edits > 0).map(Blocker::Editing))?;
+    check(any(&|name, _| stops::holding(state, client, name, id).next().is_some()).map(Blocker::Stopped))?;
+    check(has_failed.then_some(Blocker::Failed))?;
+    check(any(&|name, queue| queue.first != id && Some(name) != following).map(Blocker::Behind))?;
+    check(unit.is_on_hold().then_some(Blocker::Failed))?;
+    check(unit.queues.iter().find_map(|name| waits::awaited(state, client, name, id)).map(Blocker::After))?;
+    check(unit.not_before.map(Blocker::NotBefore))?;
+    check(sweeps::withholds(state, unit).then_some(Blocker::Sweep))
 }
 
 /// That of the first of its queues that has one.
 pub fn registration<'a>(state: &'a State, unit: &StoredUnit) -> Option<&'a Registration> {
-    let activated = |queue| state.queues.get(unit.client, queue).is_some_and(|queue| queue.activated);
-    let registered = unit.queues.iter().find_map(|queue| definitions::registration_of(state, unit.client, queue));
-    registered
-        .or_else(|| unit.queues.iter().any(activated).then(|| definitions::default_registration(state, unit.client)))
+    unit.queues.iter().find_map(|queue| definitions::registration_of(state, unit.client, queue))
 }
 
-/// The lane that a unit belongs in, if it is ready.
-pub fn lane(state: &State, unit: &StoredUnit) -> Option<Lane> {
-    if unit.behind > 0 {
-        return None;
+impl Ready<'_> {
+    pub fn lane(&self, state: &State, unit: &StoredUnit) -> Option<Lane> {
+        // It waits with a function that nobody serves, if it has one, and so is in nobody's way.
+        let unserved = |function: &&_| !placement::is_served(state, unit.client, slice::from_ref(*function));
+        let function = if unit.functions.len() > 1 { unit.functions.iter().find(unserved) } else { None };
+        let function = function.or(unit.functions.first())?.clone();
+        Some(Lane::Units { registration: self.registration.pattern.clone(), function, despite: self.despite })
     }
-    let registration = readiness(state, unit).ok()?.pattern.clone();
-    // It waits with a function that nobody serves, if it has one, and so is in nobody's way.
-    let unserved = |function: &&_| !placement::is_served(state, unit.client, slice::from_ref(*function));
-    let function = if unit.functions.len() > 1 { unit.functions.iter().find(unserved) } else { None };
-    Some(Lane::Units { registration, function: function.or(unit.functions.first())?.clone() })
 }
 
 /// Saves a unit, and puts it in the lane where it belongs, or in none. Every change that may bear on a unit's
 /// readiness ends here.
 pub fn settle(state: &mut State, mut unit: StoredUnit) {
-    let lane = lane(state, &unit);
+    let is_first = unit.behind == 0 && unit.parked.is_none();
+    if is_first && unit.is_on_hold() && unit.claim.is_none() && unit.error.is_none() {
+        let failure = Failure::crash("its handler put it on hold, and did not finish it");
+        let error = Error { failure, time: state.clock().wall, fence: state.next_number(), retry_at: None };
+        units::set_error(state, &mut unit, Some(error));
+    }
+    let lane = is_first.then(|| readiness(state, &unit, None).ok()?.lane(state, &unit)).flatten();
     if lane.as_ref() != unit.spot.as_ref().map(|spot| &spot.lane) {
         lanes::leave(state, unit.client, unit.spot.take());
         unit.spot = lane.map(|lane| lanes::join(state, unit.client, lane, unit.id));

@@ -6,7 +6,7 @@ use std::slice;
 use itertools::Itertools;
 use quorun_api::{Call, Name, QueueName, Refusal, SendReply, SendUnits, Sent, Uncovered, Unit, limits};
 
-use super::units::{self, StoredUnit};
+use super::units::{self, Activated, StoredUnit};
 use super::{readiness, tids};
 use crate::cluster::clients;
 use crate::cluster::timers::{self, Timer};
@@ -41,9 +41,9 @@ pub fn check(state: &State, client: ClientId, units: Vec<Unit>) -> Result<Checke
 pub fn commit(state: &mut State, actor: Actor, Checked(units): Checked) -> Vec<Sent> {
     let commit = |(unit, verdict): (Unit, _)| match verdict {
         tids::Verdict::Duplicate(tid) => Sent { tid, duplicate: true, warning: None },
-        tids::Verdict::New(hash) => {
+        tids::Verdict::New(receipt) => {
             let stored = store(state, actor, unit);
-            tids::record(state, &stored, hash);
+            tids::record(state, &stored, receipt);
             clients::update(state, actor.client, |client| client.totals.units_sent += 1);
             Sent { tid: stored.tid(state), duplicate: false, warning: uncovered(state, &stored) }
         }
@@ -51,7 +51,7 @@ pub fn commit(state: &mut State, actor: Actor, Checked(units): Checked) -> Vec<S
     units.into_iter().map(commit).collect()
 }
 
-pub fn store(state: &mut State, Actor { client, user }: Actor, unit: Unit) -> StoredUnit {
+fn store(state: &mut State, Actor { client, user }: Actor, unit: Unit) -> StoredUnit {
     let id = state.next_number();
     let mut stored = StoredUnit {
         client,
@@ -69,11 +69,18 @@ pub fn store(state: &mut State, Actor { client, user }: Actor, unit: Unit) -> St
         error: None,
         claim: None,
         spot: None,
+        origin: None,
+        failures: Vec::new(),
+        held: false,
+        cleared: false,
+        edit: None,
+        parked: None,
     };
     if let Some(time) = stored.not_before {
         timers::at_wall(state, client, time, Timer::NotBefore(id));
     }
-    units::push(state, &mut stored, unit.calls.into());
+    state.calls.insert(client, &id, unit.calls.into());
+    units::enqueue(state, &mut stored);
     if stored.behind == 0 {
         readiness::settle(state, stored.clone());
     }
@@ -85,7 +92,10 @@ pub fn functions(calls: &[Call]) -> Vec<Name> {
 }
 
 fn uncovered(state: &State, unit: &StoredUnit) -> Option<Uncovered> {
-    if readiness::registration(state, unit).is_none() {
+    let by_hand = |queue| {
+        state.queues.get(unit.client, queue).is_some_and(|queue| matches!(queue.activated, Activated::ByHand { .. }))
+    };
+    if readiness::registration(state, unit).is_none() && !unit.queues.iter().any(by_hand) {
         return Some(Uncovered::NoRegistration);
     }
     let served = |function| placement::is_served(state, unit.client, slice::from_ref(function));

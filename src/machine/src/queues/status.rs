@@ -1,67 +1,188 @@
-//! A queue's status, and the reason for it.
+//! A queue's status, with the reason for it and the way out.
 
-use quorun_api::{QueueInfo, QueueName, QueueStatus};
+use quorun_api::{Fence, QueueInfo, QueueName, QueueStatus, Span, gist, quoted};
 
-use super::readiness::{self, Blocker};
+use super::readiness::{self, Blocker, Ready};
 use super::units::{Queue, StoredUnit};
+use super::{outages, stops};
+use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::dispatch;
 use crate::work::placement::Shortage;
 
-pub fn info(state: &State, client: ClientId, name: QueueName, queue: Option<Queue>) -> (QueueInfo, usize) {
-    let unit = queue.as_ref().and_then(|queue| state.units.get(client, &queue.first));
-    let mut info = QueueInfo {
-        name,
-        status: QueueStatus::Ready,
-        depth: queue.map_or(0, |queue| queue.depth),
-        stops: 0,
-        waiting_for: None,
-        error: None,
-        attempts: 0,
-        retry_in: None,
-        first_tid: None,
-        first_function: None,
-        first_sent: None,
-        age: None,
-        node: None,
-        reason: "it is empty".to_owned(),
-    };
-    let Some(unit) = unit else { return (info, 1) };
-    info.error = unit.error.as_ref().map(|error| error.failure.text.clone());
-    info.attempts = unit.spent + u32::from(unit.claim.is_some());
-    info.retry_in = unit.error.as_ref().and_then(|error| error.retry_at).map(|at| state.clock().until(at));
-    info.first_tid = Some(unit.tid(state));
-    info.first_function = unit.functions.first().cloned();
-    info.first_sent = Some(unit.sent);
-    info.age = Some(state.clock().wall.since(unit.sent));
-    if let Some(error) = &unit.error {
-        info.status = error.failure.kind.status(error.retry_at.is_some());
-    }
-    info.reason = match readiness::readiness(state, &unit) {
-        Err(Blocker::Running(fence)) => {
-            info.status = QueueStatus::Running;
-            info.node = state.claims.get(&fence).and_then(|claim| claim.node().cloned());
-            "its first unit is running".to_owned()
-        }
-        Err(Blocker::Failed) => "its first unit failed".to_owned(),
-        Err(Blocker::Behind(other)) => {
-            info.status = QueueStatus::Waiting;
-            format!("its first unit is also in {}, behind other units", info.waiting_for.insert(other))
-        }
-        Err(Blocker::NotBefore(time)) => format!("its first unit may not start before {time}"),
-        Err(Blocker::Unregistered) => "no registration covers it".to_owned(),
-        Ok(_) => shortage(state, &unit),
-    };
-    (info, unit.queues.len())
+/// A healthy holder renews three times in this time.
+const NOTABLE_SILENCE: Span = Span(1500);
+
+pub struct Cause {
+    pub status: QueueStatus,
+    /// The rest of a sentence that starts with the queue's name.
+    pub text: String,
+    pub hint: Option<String>,
+    pub waiting_for: Option<QueueName>,
+    /// The text does not say what holds up `waiting_for`.
+    pub leads_on: bool,
+    /// Of a handler that is down, for a unit that has not tried it yet.
+    outage: Option<String>,
 }
 
-fn shortage(state: &State, unit: &StoredUnit) -> String {
-    match readiness::lane(state, unit).and_then(|lane| dispatch::shortage(state, unit.client, &lane)) {
-        Some(Shortage::Node) => "no node is alive to run it",
-        Some(Shortage::Handler) => "no handler or worker serves its function",
-        Some(Shortage::Worker) => "the workers that serve its function are all busy",
-        Some(Shortage::WorkProcess(_)) => "no work process is free",
-        None => "it is about to start",
+impl Cause {
+    fn new(status: QueueStatus, text: impl Into<String>) -> Self {
+        Self { status, text: text.into(), hint: None, waiting_for: None, leads_on: false, outage: None }
     }
-    .to_owned()
+
+    fn ready(text: impl Into<String>) -> Self {
+        Self::new(QueueStatus::Ready, text)
+    }
+
+    fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Seen from `name`, when this is the cause of `queue`, which shares its first unit.
+    fn seen_from(self, name: &QueueName, queue: QueueName, status: QueueStatus) -> Self {
+        if queue == *name {
+            return self;
+        }
+        Self { status, text: format!("waits for {queue}, which {}", self.text), waiting_for: Some(queue), ..self }
+    }
+}
+
+pub fn cause(state: &State, client: ClientId, name: &QueueName, first: Option<(&Queue, &StoredUnit)>) -> Cause {
+    let stopped = |queue: &QueueName| {
+        let (text, hint) = stops::describe(state, client, queue, first.map_or(u64::MAX, |(_, unit)| unit.id))?;
+        Some(Cause::new(QueueStatus::Stop, text).hint(hint))
+    };
+    let editing = || Cause::new(QueueStatus::Modify, "is locked while one of its units is edited");
+    let Some((queue, unit)) = first else { return stopped(name).unwrap_or(Cause::ready("is empty")) };
+
+    if let Some(fence) = unit.claim {
+        return running(state, fence);
+    }
+    if let Some(own) = (queue.edits > 0).then(editing).or_else(|| stopped(name)) {
+        return own;
+    }
+    let cause = match readiness::readiness(state, unit, None) {
+        Ok(ready) => unplaced(state, unit, &ready),
+        Err(Blocker::Running(fence)) => running(state, fence),
+        Err(Blocker::Editing(other)) => editing().seen_from(name, other, QueueStatus::Waiting),
+        Err(Blocker::Stopped(other)) => {
+            stopped(&other).unwrap_or_else(editing).seen_from(name, other, QueueStatus::Waitstop)
+        }
+        Err(Blocker::Failed | Blocker::Parked) => failed(state, name, unit),
+        Err(Blocker::Behind(other)) => waiting(format!("shares its first unit with {other}"), other),
+        Err(Blocker::After(other)) => waiting(format!("was restarted to run after {other}"), other),
+        Err(Blocker::NotBefore(time)) => Cause::ready(format!("has a first unit that may not start before {time}")),
+        Err(Blocker::Sweep) => Cause::ready("is held until a delete or a restart of many queues reaches it"),
+        Err(Blocker::Withheld(other)) => Cause::ready("was unlocked without activation")
+            .hint(format!("quorun queue activate {}", quoted(&other)))
+            .seen_from(name, other, QueueStatus::Waiting),
+        Err(Blocker::Unregistered) => {
+            Cause::ready("is not registered").hint(format!("quorun queue register {}", quoted(name)))
+        }
+    };
+    Cause { status: unit.error.as_ref().map_or(cause.status, |error| error.status()), ..cause }
+}
+
+fn waiting(text: String, other: QueueName) -> Cause {
+    Cause { waiting_for: Some(other), leads_on: true, ..Cause::new(QueueStatus::Waiting, text) }
+}
+
+fn running(state: &State, fence: Fence) -> Cause {
+    let claim = state.claims.get(&fence);
+    let text = match claim.map(|claim| (claim, claim.node())) {
+        Some((claim, Some(node))) if claim.silence(state) > NOTABLE_SILENCE => {
+            let left = state.clock().until(claim.expires()).rounded();
+            format!("was running on {node}, where its node or its worker has gone silent, and is taken over in {left}")
+        }
+        Some((claim, Some(node))) => {
+            format!("has been running on {node} for {}", state.clock().since(claim.granted).rounded())
+        }
+        _ => "is being pulled by an application".to_owned(),
+    };
+    Cause::new(QueueStatus::Running, text)
+}
+
+fn failed(state: &State, name: &QueueName, unit: &StoredUnit) -> Cause {
+    let Some(error) = &unit.error else { return Cause::ready("has a first unit that is on hold") };
+    let line = gist(&error.failure.text);
+    let (tid, attempts) =
+        (unit.tid(state), format!("{} attempt{}", unit.spent, if unit.spent == 1 { "" } else { "s" }));
+    let text = match error.retry_at {
+        Some(at) => format!("retries unit {tid} in {}, after {attempts}: {line}", state.clock().until(at).rounded()),
+        None => format!("is blocked by unit {tid}, {} after {attempts}: {line}", error.status()),
+    };
+    let hint = if unit.held {
+        format!("quorun unit retry {}", quoted(tid))
+    } else {
+        format!("quorun queue retry {}", quoted(name))
+    };
+    Cause::new(error.status(), text).hint(hint)
+}
+
+fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
+    let (lane, pattern) = (ready.lane(state, unit), &ready.registration.pattern);
+    let function = lane.as_ref().and_then(|lane| lane.function()).map(ToString::to_string).unwrap_or_default();
+    let group = definitions::group_name(state, unit.client, ready.registration)
+        .map(|name| format!(" in group {name}"))
+        .unwrap_or_default();
+    match lane.and_then(|lane| dispatch::shortage(state, unit.client, &lane)) {
+        None => Cause::ready("is about to start"),
+        Some(Shortage::Scheduler) => {
+            Cause::ready("waits because its client's scheduler is stopped").hint("quorun scheduler start")
+        }
+        Some(Shortage::MaxActive) => Cause::ready(format!("waits for the max-active cap of registration {pattern}"))
+            .hint("quorun queue registrations"),
+        Some(Shortage::Rate) => {
+            Cause::ready(format!("waits for the rate cap of registration {pattern}")).hint("quorun queue registrations")
+        }
+        Some(Shortage::Node) => {
+            Cause::ready(format!("has no living node{group} to run on")).hint("quorun cluster status")
+        }
+        Some(Shortage::Handler) => Cause::ready(format!("has no handler and no worker{group} for function {function}"))
+            .hint(format!("start a worker, or: quorun handler set NAME --function {} -- PROGRAM", quoted(&function))),
+        Some(Shortage::Worker) => Cause::ready(format!("waits for a free worker for function {function}"))
+            .hint("start more workers, or raise their concurrency"),
+        Some(Shortage::WorkProcess(kind)) => {
+            Cause::ready(format!("waits for a free {kind} work process{group}")).hint("quorun top")
+        }
+        Some(Shortage::HandlerDown(handler)) => {
+            let outage = outages::outage(state, unit.client, &handler).map(|outage| outage.error.clone());
+            let error = gist(outage.as_deref().unwrap_or_default());
+            let text = format!("waits for handler {handler}, which is down and is being probed: {error}");
+            Cause {
+                outage,
+                ..Cause::new(QueueStatus::Cpicerr, text)
+                    .hint("bring the endpoint back; its queues then go on by themselves")
+            }
+        }
+    }
+}
+
+/// Also returns about how many rows that read.
+pub fn info(state: &State, client: ClientId, name: QueueName, queue: Option<Queue>) -> (QueueInfo, usize) {
+    let unit = queue.as_ref().and_then(|queue| state.units.get(client, &queue.first));
+    let (unit, queue) = (unit.as_ref(), queue.as_ref());
+    let cause = cause(state, client, &name, queue.zip(unit));
+    let (error, rate) =
+        (unit.and_then(|unit| unit.error.as_ref()), queue.and_then(|queue| queue.flow.per_second(state.clock())));
+    let depth = queue.map_or(0, |queue| queue.depth);
+    let info = QueueInfo {
+        status: cause.status,
+        depth,
+        stops: stops::covering(state, client, &name).map(|(_, stops)| stops.len() as u32).sum(),
+        waiting_for: cause.waiting_for,
+        error: error.map(|error| error.failure.text.clone()).or(cause.outage),
+        attempts: unit.map_or(0, |unit| unit.spent.saturating_add(unit.claim.is_some().into())),
+        retry_in: error.and_then(|error| error.retry_at).map(|at| state.clock().until(at)),
+        first_tid: unit.map(|unit| unit.tid(state)),
+        first_function: unit.and_then(|unit| unit.functions.first().cloned()),
+        first_sent: unit.map(|unit| unit.sent),
+        age: unit.map(|unit| state.clock().wall.since(unit.sent)),
+        rate,
+        drains_in: rate.map(|rate| Span((1000.0 * depth as f64 / rate) as u64)),
+        node: unit.and_then(|unit| state.claims.get(&unit.claim?)?.node().cloned()),
+        reason: cause.text,
+        name,
+    };
+    (info, unit.map_or(1, |unit| unit.queues.len()))
 }

@@ -1,30 +1,60 @@
-//! The TID table: recognises units whose TID the sender chose.
+//! The TID table: recognises units whose TID the sender chose, and keeps holds and confirms.
 
 use std::collections::BTreeMap;
 
-use quorun_api::encoding::encode;
-use quorun_api::{Refusal, Span, Tid, Unit};
+use quorun_api::encoding::{encode, is_default};
+use quorun_api::{
+    ConfirmTids, EndHold, GetStamp, HoldUnit, ListTids, Page, Refusal, Span, Tid, TidInfo, TidStatus, Unit, limits,
+    quoted,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::units::{StoredUnit, UnitId};
+use super::units::{self, StoredUnit, UnitId};
 use crate::cluster::clock::Elapsed;
 use crate::cluster::timers::{self, Timer};
+use crate::definitions;
+use crate::operations::{Actor, Answers, Changes, page};
+use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
-const RETENTION: Span = Span::days(7);
+/// A confirm can overtake a delayed resend. So a confirmed TID is still recognised for this long,
+const AFTER_CONFIRM: Span = Span::minutes(60);
+/// and a resend that is delayed for longer is refused for its stamp.
+const STAMP_LIFE: Span = Span::minutes(10);
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Receipt {
-    /// Of the unit's queues and calls.
+    /// Of the unit's queues and calls, as they were sent.
     hash: u64,
     /// Until it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     unit: Option<UnitId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    sender_confirms: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    confirmed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    held: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     expires: Option<Elapsed>,
 }
 
+impl Receipt {
+    /// None once it has left the table.
+    fn status(&self) -> Option<TidStatus> {
+        match (self.held, self.unit.is_none(), self.confirmed) {
+            (true, true, true) => Some(TidStatus::Wconfirm),
+            (true, ..) => Some(TidStatus::Hold),
+            (false, false, _) => Some(TidStatus::Recorded),
+            (false, true, false) => Some(TidStatus::Executed),
+            (false, true, true) => None,
+        }
+    }
+}
+
 pub enum Verdict {
-    New(u64),
+    New(Receipt),
     Duplicate(Tid),
 }
 
@@ -37,6 +67,18 @@ fn generated_for(state: &State, tid: &Tid) -> Option<UnitId> {
     tid.split_once('-')?.1.parse().ok().filter(|id| generated(state, *id) == *tid)
 }
 
+/// The stored unit with this TID, queued or parked.
+pub fn unit(state: &State, client: ClientId, tid: &Tid) -> Result<StoredUnit, Refusal> {
+    let id = state.tids.get(client, tid).map_or_else(|| generated_for(state, tid), |receipt| receipt.unit);
+    id.and_then(|id| state.units.get(client, &id)).filter(|unit| unit.tid(state) == *tid).ok_or_else(|| {
+        Refusal::not_found(format!("no unit {tid} is stored")).hint(format!("quorun unit trace {}", quoted(tid)))
+    })
+}
+
+pub fn status(state: &State, client: ClientId, tid: &Tid) -> Option<TidStatus> {
+    state.tids.get(client, tid)?.status()
+}
+
 /// `earlier` holds the TIDs of the same transaction.
 pub fn judge(
     state: &State,
@@ -44,37 +86,118 @@ pub fn judge(
     unit: &Unit,
     earlier: &mut BTreeMap<Tid, u64>,
 ) -> Result<Verdict, Refusal> {
-    let Some(tid) = &unit.tid else { return Ok(Verdict::New(0)) };
+    let Some(tid) = &unit.tid else { return Ok(Verdict::New(Receipt::default())) };
     if generated_for(state, tid).is_some() {
         return Err(Refusal::conflict(format!("TID {tid} has the form of those that this cluster makes"))
             .hint("add a prefix or a suffix of your own"));
     }
+    if unit.confirms.is_some_and(|stamp| stamp > state.clock().elapsed || state.clock().since(stamp) > STAMP_LIFE) {
+        return Err(Refusal::conflict(format!("the stamp on unit {tid} is not from this cluster's last {STAMP_LIFE}"))
+            .hint("send it again with a new stamp, unless you have confirmed it"));
+    }
     let hash = xxh3_64(&encode(&(&unit.queues, &unit.calls)));
     match earlier.insert(tid.clone(), hash).or_else(|| state.tids.get(client, tid).map(|receipt| receipt.hash)) {
-        None => Ok(Verdict::New(hash)),
+        None => Ok(Verdict::New(Receipt { hash, sender_confirms: unit.confirms.is_some(), ..Receipt::default() })),
         Some(known) if known == hash => Ok(Verdict::Duplicate(tid.clone())),
         Some(_) => Err(Refusal::conflict(format!("TID {tid} was already used for a unit with other content"))
             .hint("choose another TID, or send the same queues, functions and data")),
     }
 }
 
-pub fn record(state: &mut State, unit: &StoredUnit, hash: u64) {
+pub fn record(state: &mut State, unit: &StoredUnit, receipt: Receipt) {
     if let Some(tid) = &unit.tid {
-        state.tids.insert(unit.client, tid, Receipt { hash, unit: Some(unit.id), expires: None });
+        state.tids.insert(unit.client, tid, Receipt { unit: Some(unit.id), ..receipt });
     }
 }
 
-/// The unit is done or deleted. A resend is still answered, for the retention.
+/// The unit has a new id.
+pub fn moved(state: &mut State, unit: &StoredUnit) {
+    update(state, unit.client, &unit.tid(state), |receipt| receipt.unit = Some(unit.id));
+}
+
+/// The unit is done or deleted.
 pub fn executed(state: &mut State, unit: &StoredUnit) {
-    let Some(tid) = &unit.tid else { return };
-    let Some(receipt) = state.tids.get(unit.client, tid) else { return };
-    let expires = state.clock().after(RETENTION);
-    state.tids.put(unit.client, tid, Receipt { unit: None, expires: Some(expires), ..receipt });
-    timers::at_elapsed(state, unit.client, expires, Timer::Tid(tid.clone()));
+    if let Some(tid) = &unit.tid {
+        update(state, unit.client, tid, |receipt| receipt.unit = None);
+    }
+}
+
+/// Changes a receipt, or a new one, and starts the time that its new status is kept for.
+fn update(state: &mut State, client: ClientId, tid: &Tid, change: impl FnOnce(&mut Receipt)) {
+    let mut receipt = state.tids.get(client, tid).unwrap_or_default();
+    change(&mut receipt);
+    let kept = match receipt.status() {
+        None => Some(AFTER_CONFIRM),
+        Some(TidStatus::Executed) if !receipt.sender_confirms => {
+            Some(definitions::settings(state, client).tid_retention())
+        }
+        Some(_) => None,
+    };
+    receipt.expires = kept.map(|kept| state.clock().after(kept));
+    if let Some(expires) = receipt.expires {
+        timers::at_elapsed(state, client, expires, Timer::Tid(tid.clone()));
+    }
+    state.tids.put(client, tid, receipt);
 }
 
 pub fn expire(state: &mut State, client: ClientId, tid: &Tid) {
     if state.tids.get(client, tid).and_then(|receipt| receipt.expires).is_some_and(|at| at <= state.clock().elapsed) {
         state.tids.remove(client, tid);
+    }
+}
+
+impl Changes for ConfirmTids {
+    fn apply(self, state: &mut State, Actor { client, .. }: Actor) -> Result<(), Refusal> {
+        limits::CONFIRMED_TIDS.check(self.tids.len())?;
+        for tid in self.tids {
+            if state.tids.get(client, &tid).is_some_and(|receipt| !receipt.confirmed) {
+                update(state, client, &tid, |receipt| receipt.confirmed = true);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Changes for HoldUnit {
+    fn apply(self, state: &mut State, Actor { client, .. }: Actor) -> Result<(), Refusal> {
+        let unit = unit(state, client, &self.tid)?;
+        if unit.claim != Some(self.fence) {
+            return Err(Refusal::conflict(format!(
+                "fence {} is not that of unit {}'s running attempt",
+                self.fence, self.tid
+            )));
+        }
+        update(state, client, &self.tid, |receipt| (receipt.unit, receipt.held) = (Some(unit.id), true));
+        units::save(state, StoredUnit { tid: Some(self.tid), held: true, ..unit });
+        Ok(())
+    }
+}
+
+impl Changes for EndHold {
+    fn apply(self, state: &mut State, Actor { client, .. }: Actor) -> Result<(), Refusal> {
+        if !state.tids.get(client, &self.tid).is_some_and(|receipt| receipt.held) {
+            return Err(
+                Refusal::conflict(format!("TID {} is not held", self.tid)).hint("quorun tid list --status hold")
+            );
+        }
+        update(state, client, &self.tid, |receipt| receipt.held = false);
+        Ok(())
+    }
+}
+
+impl Answers for GetStamp {
+    fn answer(self, state: &State, _: Actor) -> Result<u64, Refusal> {
+        Ok(state.clock().elapsed)
+    }
+}
+
+impl Answers for ListTids {
+    fn answer(self, state: &State, actor: Actor) -> Result<Page<TidInfo, Tid>, Refusal> {
+        Ok(page(state.tids.scan(actor.client, Range::all().from(self.from.as_ref())), |tid, receipt| {
+            let status = receipt.status().filter(|status| self.status.is_none_or(|wanted| wanted == *status));
+            let expires_in = receipt.expires.map(|at| state.clock().until(at));
+            let (done, confirmed) = (receipt.unit.is_none(), receipt.confirmed);
+            (status.map(|status| TidInfo { tid, status, done, confirmed, expires_in }), 1)
+        }))
     }
 }

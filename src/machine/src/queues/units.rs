@@ -6,12 +6,13 @@
 use std::sync::Arc;
 
 use quorun_api::encoding::is_default;
-use quorun_api::{Call, Failure, Fence, Name, QueueName, Tid, Time};
+use quorun_api::{Call, FailedAttempt, Failure, Fence, Name, Place, QueueName, QueueStatus, Tid, Time};
 use serde::{Deserialize, Serialize};
 
-use super::tids;
+use super::removal::Parking;
+use super::{tids, waits};
 use crate::cluster::clients;
-use crate::cluster::clock::Elapsed;
+use crate::cluster::clock::{Clock, Elapsed};
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Spot};
@@ -19,13 +20,53 @@ use crate::work::lanes::{self, Spot};
 pub type UnitId = u64;
 
 /// A queue exists while it holds units.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Queue {
     pub first: UnitId,
     pub depth: u64,
-    /// It runs until it is empty, registered or not.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub activated: bool,
+    pub activated: Activated,
+    /// How many of its units are being edited.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edits: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow: Flow,
+}
+
+/// Lasts until the queue is empty.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activated {
+    /// If it is registered.
+    #[default]
+    ByScheduler,
+    /// Registered or not, and in spite of this stop of the scheduler.
+    ByHand {
+        despite: u64,
+    },
+    Withheld,
+}
+
+/// The units that have left a queue since a recent moment.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Flow(Option<(Elapsed, u64)>);
+
+impl Flow {
+    const WINDOW: u64 = 60_000;
+
+    fn count(&mut self, clock: &Clock) {
+        self.0 = Some(match self.0.map(|(since, units)| (since, clock.since(since).0, units + 1)) {
+            Some((since, ..=Self::WINDOW, units)) => (since, units),
+            // Forgets the older half, which keeps the rate.
+            Some((_, span, units)) if span <= 2 * Self::WINDOW => (clock.elapsed - span / 2, units / 2),
+            _ => (clock.elapsed, 0),
+        });
+    }
+
+    pub fn per_second(&self, clock: &Clock) -> Option<f64> {
+        let (span, units) = self.0.map(|(since, units)| (clock.since(since).0, units))?;
+        (units > 0 && (1..=2 * Self::WINDOW).contains(&span)).then(|| 1000.0 * units as f64 / span as f64)
+    }
 }
 
 /// A unit without its calls, which are stored apart and read only to deliver them.
@@ -36,6 +77,9 @@ pub struct StoredUnit {
     /// The TID, if it does not follow from the id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tid: Option<Tid>,
+    /// The id that it had first, if it has been restored. Its calls are stored under that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<UnitId>,
     pub queues: Arc<[QueueName]>,
     /// Each function that it calls, once.
     pub functions: Arc<[Name]>,
@@ -60,6 +104,19 @@ pub struct StoredUnit {
     pub claim: Option<Fence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spot: Option<Spot>,
+    /// The last few.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: Vec<FailedAttempt>,
+    /// Its handler has said "partly done, do not run me again".
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: bool,
+    /// An operator has named it to run once more, held or not.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cleared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Fence>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parked: Option<Box<Parking>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -71,10 +128,36 @@ pub struct Error {
     pub retry_at: Option<Elapsed>,
 }
 
+impl Error {
+    pub fn status(&self) -> QueueStatus {
+        self.failure.kind.status(self.retry_at.is_some())
+    }
+}
+
 impl StoredUnit {
+    pub fn origin(&self) -> UnitId {
+        self.origin.unwrap_or(self.id)
+    }
+
+    pub fn calls(&self, state: &State) -> Vec<Call> {
+        state.calls.get(self.client, &self.origin()).map(|calls| calls.to_vec()).unwrap_or_default()
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        self.queues.iter().map(|name| Place { name: name.clone(), sequence: self.id })
+    }
+
+    pub fn is_on_hold(&self) -> bool {
+        self.held && !self.cleared
+    }
+
     pub fn tid(&self, state: &State) -> Tid {
         self.tid.clone().unwrap_or_else(|| tids::generated(state, self.id))
     }
+}
+
+pub fn first_of(state: &State, client: ClientId, queue: &QueueName) -> Option<StoredUnit> {
+    state.units.get(client, &state.queues.get(client, queue)?.first)
 }
 
 /// The ids of a queue's units, from `from` on.
@@ -99,7 +182,7 @@ pub fn update_queue(state: &mut State, client: ClientId, name: &QueueName, chang
 }
 
 /// Puts a new unit at the back of its queues. The caller settles it.
-pub fn push(state: &mut State, unit: &mut StoredUnit, calls: Arc<[Call]>) {
+pub fn enqueue(state: &mut State, unit: &mut StoredUnit) {
     let (client, id) = (unit.client, unit.id);
     for name in unit.queues.iter() {
         state.positions.insert(client, &(name.clone(), id), ());
@@ -108,10 +191,9 @@ pub fn push(state: &mut State, unit: &mut StoredUnit, calls: Arc<[Call]>) {
                 unit.behind += 1;
                 state.queues.put(client, name, Queue { depth: queue.depth + 1, ..queue });
             }
-            None => state.queues.insert(client, name, Queue { first: id, depth: 1, activated: false }),
+            None => state.queues.insert(client, name, Queue { first: id, depth: 1, ..Queue::default() }),
         }
     }
-    state.calls.insert(client, &id, calls);
     state.units.insert(client, &id, unit.clone());
     clients::update(state, client, |client| {
         client.units += 1;
@@ -121,24 +203,24 @@ pub fn push(state: &mut State, unit: &mut StoredUnit, calls: Arc<[Call]>) {
 
 /// Takes a unit out of all its queues. Returns the units that are now first in all of theirs, for the caller to settle.
 #[must_use]
-pub fn remove(state: &mut State, mut unit: StoredUnit) -> Vec<StoredUnit> {
+pub fn dequeue(state: &mut State, unit: &mut StoredUnit) -> Vec<StoredUnit> {
     let (client, id) = (unit.client, unit.id);
     lanes::leave(state, client, unit.spot.take());
-    set_error(state, &mut unit, None);
-    state.units.remove(client, &id);
-    state.calls.remove(client, &id);
+    set_error(state, unit, None);
 
     let (mut emptied, mut advanced) = (0, Vec::new());
     for name in unit.queues.iter() {
         state.positions.remove(client, &(name.clone(), id));
         let Some(mut queue) = state.queues.get(client, name).filter(|queue| queue.depth > 1) else {
             state.queues.remove(client, name);
+            waits::queue_emptied(state, client, name);
             emptied += 1;
             continue;
         };
         queue.depth -= 1;
         if queue.first == id {
             queue.first = positions(state, client, name, id + 1).next().unwrap_or(id);
+            queue.flow.count(state.clock());
             advanced.push(queue.first);
         }
         state.queues.put(client, name, queue);
@@ -158,11 +240,23 @@ pub fn remove(state: &mut State, mut unit: StoredUnit) -> Vec<StoredUnit> {
     advanced.chunk_by(UnitId::eq).filter_map(advance).collect()
 }
 
+/// Removes a unit that is in no queue any more.
+pub fn erase(state: &mut State, unit: &StoredUnit) {
+    state.units.remove(unit.client, &unit.id);
+    state.calls.remove(unit.client, &unit.origin());
+}
+
 /// Only a unit that is first in all its queues can have an error, so it is the error of each. The caller saves it.
 pub fn set_error(state: &mut State, unit: &mut StoredUnit, error: Option<Error>) {
     match (&unit.error, &error) {
-        (None, Some(_)) => unit.queues.iter().for_each(|queue| state.failed.insert(unit.client, queue, ())),
-        (Some(_), None) => unit.queues.iter().for_each(|queue| state.failed.remove(unit.client, queue)),
+        (None, Some(_)) => {
+            unit.queues.iter().for_each(|queue| state.failed.insert(unit.client, queue, ()));
+            clients::update(state, unit.client, |client| client.failed_queues += unit.queues.len() as u64);
+        }
+        (Some(_), None) => {
+            unit.queues.iter().for_each(|queue| state.failed.remove(unit.client, queue));
+            clients::update(state, unit.client, |client| client.failed_queues -= unit.queues.len() as u64);
+        }
         _ => {}
     }
     unit.error = error.map(Box::new);

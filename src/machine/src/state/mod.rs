@@ -10,22 +10,28 @@ mod table;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use quorun_api::{Call, Fence, Handler, LogEntry, Name, Pattern, QueueName, Registration, RunId, Tid};
+use quorun_api::{
+    Call, Edit, Fence, Group, Handler, LogEntry, Name, Pattern, QueueName, Registration, RunId, Settings, Swept, Tid,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::Wakeup;
 use crate::cluster::clients::Client;
-use crate::cluster::clock::Clock;
+use crate::cluster::clock::{Clock, Elapsed};
 use crate::cluster::nodes::Node;
 use crate::cluster::producers::Producer;
 use crate::cluster::timers::Timer;
 use crate::jobs::runs::Run;
+use crate::queues::outages::Health;
+use crate::queues::stops::Stop;
 use crate::queues::sweeps::Sweep;
 use crate::queues::tids::Receipt;
+use crate::queues::traces::Trace;
 use crate::queues::units::{Queue, StoredUnit, UnitId};
+use crate::queues::waits::Wait;
 use crate::work::claims::{Claim, Load};
-use crate::work::dispatch::Pace;
 use crate::work::lanes::{Lane, Line};
+use crate::work::pacing::Pace;
 use resident::{PerClient, Resident};
 use store::{Store, Write};
 use table::Table;
@@ -97,6 +103,8 @@ tables! {
     21 handlers: PerClient<Name, Handler>,
     /// The handler of each function pattern.
     22 routes: PerClient<Pattern, Name>,
+    23 groups: Resident<Name, Group>,
+    24 settings: PerClient<(), Settings>,
 
     30 queues: Table<QueueName, Queue>,
     31 positions: Table<(QueueName, UnitId), ()>,
@@ -106,6 +114,16 @@ tables! {
     34 failed: Table<QueueName, ()>,
     35 tids: Table<Tid, Receipt>,
     36 sweeps: PerClient<u64, Sweep>,
+    /// When each recent sweep ended, and its counts.
+    37 swept: PerClient<u64, (Elapsed, Swept)>,
+    38 stops: PerClient<Pattern, Vec<Stop>>,
+    39 waits: PerClient<Pattern, Wait>,
+    /// The parked units, by their first queue.
+    40 parked: Table<(QueueName, UnitId), ()>,
+    41 traces: Table<Tid, Trace>,
+    42 edits: Table<(Tid, Fence), Edit>,
+    /// Of the HTTP handlers that have lately not been reached.
+    43 health: PerClient<Name, Health>,
 
     50 runs: Table<RunId, Run>,
     51 run_logs: Table<(RunId, u64), LogEntry>,

@@ -59,10 +59,17 @@ pub fn newer_than(state: &State, holder: &Holder, after: Fence, mut bytes: usize
             continue;
         }
         match &claim.work {
+            Work::Edit(_) => {}
             Work::Run(id) => assignments.extend(runs::program(state, claim, fence, *id).map(Assignment::Run)),
             Work::Units(activation) => {
-                let (deliveries, weight) = activation::deliveries(state, claim.client, fence, &activation.units);
-                let task = Task { fence, deliveries, timeout: activation.timeout, lost_after: claim.lost_after };
+                let (deliveries, weight) = activation::deliveries(state, claim.client, fence, activation);
+                let task = Task {
+                    fence,
+                    deliveries,
+                    batched: activation.batched,
+                    timeout: activation.timeout,
+                    lost_after: claim.lost_after,
+                };
                 let handler = if let Runner::Handler(name) = &claim.runner { Some(name) } else { None };
                 let handler = handler.and_then(|name| state.handlers.of(claim.client).get(name));
                 assignments.push(Assignment::Units(task, handler.map(|handler| handler.target.clone())));

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use quorun_api::{Fence, Name, Pattern, RunId, Span, WorkerId};
+use quorun_api::encoding::is_default;
+use quorun_api::{Fence, Mode, Name, Pattern, RunId, Span, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use crate::Wakeup;
@@ -20,6 +21,7 @@ pub struct Claim {
     pub runner: Runner,
     pub work: Work,
     pub lost_after: Span,
+    pub granted: Elapsed,
     renewed: Elapsed,
     /// Its work has been taken from it. It keeps its work process until the holder has stopped.
     pub revoked: bool,
@@ -28,14 +30,7 @@ pub struct Claim {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkProcess {
     pub node: Name,
-    pub kind: Kind,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Dialog,
-    Background,
+    pub kind: Mode,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -46,6 +41,8 @@ pub enum Runner {
     Handler(Name),
     /// The node, as a child process.
     Program,
+    /// The program that asked for the claim, which renews it itself.
+    Caller,
 }
 
 impl Runner {
@@ -59,6 +56,7 @@ impl Runner {
 pub enum Work {
     Units(Activation),
     Run(RunId),
+    Edit(UnitId),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,14 +64,22 @@ pub struct Activation {
     /// In hand, in the order of their queue.
     pub units: Vec<UnitId>,
     pub registration: Pattern,
+    /// In place of the sender.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub batched: bool,
     pub timeout: Span,
     /// When the queue got the work process.
     pub since: Elapsed,
+    /// The run that it is recorded as, in background mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunId>,
 }
 
 impl Claim {
     pub fn new(client: ClientId, process: Option<WorkProcess>, runner: Runner, work: Work, lost_after: Span) -> Self {
-        Self { client, process, runner, work, lost_after, renewed: 0, revoked: false }
+        Self { client, process, runner, work, lost_after, granted: 0, renewed: 0, revoked: false }
     }
 
     pub fn node(&self) -> Option<&Name> {
@@ -84,6 +90,11 @@ impl Claim {
         self.node() == Some(node)
     }
 
+    /// How long its holder has been silent.
+    pub fn silence(&self, state: &State) -> Span {
+        state.clock().since(self.renewed)
+    }
+
     pub fn expires(&self) -> Elapsed {
         self.renewed.saturating_add(self.lost_after.0).saturating_add(MARGIN.0)
     }
@@ -91,7 +102,7 @@ impl Claim {
 
 pub fn grant(state: &mut State, mut claim: Claim) -> Fence {
     let fence = state.next_number();
-    claim.renewed = state.clock().elapsed;
+    (claim.granted, claim.renewed) = (state.clock().elapsed, state.clock().elapsed);
     state.load.count(&claim, 1);
     state.claims.put(fence, claim);
     wake_holder(state, fence);
@@ -102,6 +113,12 @@ pub fn renew(state: &mut State, fence: Fence) {
     let now = state.clock().elapsed;
     if let Some(claim) = state.claims.get_mut(&fence).filter(|claim| !claim.revoked) {
         claim.renewed = now;
+    }
+}
+
+pub fn record_as(state: &mut State, fence: Fence, run: RunId) {
+    if let Some(Claim { work: Work::Units(activation), .. }) = state.claims.get_mut(&fence) {
+        activation.run = Some(run);
     }
 }
 
@@ -129,7 +146,7 @@ pub fn wake_holder(state: &mut State, fence: Fence) {
 pub struct Load {
     nodes: Counts<WorkProcess>,
     workers: Counts<WorkerId>,
-    clients: Counts<(ClientId, Kind)>,
+    clients: Counts<(ClientId, Mode)>,
     registrations: Counts<(ClientId, Pattern)>,
 }
 
@@ -166,7 +183,7 @@ impl Load {
         }
     }
 
-    pub fn on_node(&self, node: &Name, kind: Kind) -> u32 {
+    pub fn on_node(&self, node: &Name, kind: Mode) -> u32 {
         count(&self.nodes, WorkProcess { node: node.clone(), kind })
     }
 
@@ -174,7 +191,7 @@ impl Load {
         count(&self.workers, worker)
     }
 
-    pub fn of_client(&self, client: ClientId, kind: Kind) -> u32 {
+    pub fn of_client(&self, client: ClientId, kind: Mode) -> u32 {
         count(&self.clients, (client, kind))
     }
 
@@ -183,6 +200,6 @@ impl Load {
     }
 
     pub fn is_busy(&self, client: ClientId) -> bool {
-        self.of_client(client, Kind::Dialog) + self.of_client(client, Kind::Background) > 0
+        self.of_client(client, Mode::Dialog) + self.of_client(client, Mode::Background) > 0
     }
 }

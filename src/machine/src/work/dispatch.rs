@@ -4,27 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::slice;
 
-use quorun_api::{Class, Pattern};
-use serde::{Deserialize, Serialize};
+use quorun_api::{Class, Mode};
 
-use super::claims::Kind;
 use super::lanes::{self, Lane};
+use super::pacing;
 use super::placement::{self, Shortage};
 use crate::cluster::clients;
 use crate::definitions;
-use crate::jobs::runs;
+use crate::jobs::{activations, runs};
 use crate::queues::activation::{self, Start};
+use crate::queues::readiness::Ready;
 use crate::state::{ClientId, State};
 
 /// How many units that turn out not to be ready one entry may clear from the lanes. A sweep is clearing them too.
 const STALE_BUDGET: usize = 200;
-
-/// What the dispatcher remembers of a registration.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Pace {
-    /// When it last got a work process.
-    turn: u64,
-}
 
 /// The lane with the lowest rank is served first. So the client that holds the fewest work processes goes first, and
 /// within it the registration that does; equals take turns. No depth or number of queues buys a larger share.
@@ -42,19 +35,16 @@ fn rank(state: &State, client: ClientId, lane: &Lane) -> Option<Rank> {
     let share = |kind| Some((state.load.of_client(client, kind), state.clients.get(&client)?.turn));
     Some(match lane {
         Lane::Units { registration: pattern, .. } => {
-            let registration = (state.load.of_registration(client, pattern), pace(state, client, pattern).turn);
-            Rank { client: share(Kind::Dialog)?, class: Class::C, registration, untargeted: true, ticket }
+            let registration = (state.load.of_registration(client, pattern), pacing::turn(state, client, pattern));
+            let mode = definitions::registration(state, client, pattern).mode;
+            Rank { client: share(mode)?, class: Class::C, registration, untargeted: true, ticket }
         }
         // Against queues in background mode, a run's turn is the time when it began to wait.
         Lane::Runs { class, node } => {
             let registration = (0, if node.is_some() { 0 } else { ticket });
-            Rank { client: share(Kind::Background)?, class: *class, registration, untargeted: node.is_none(), ticket }
+            Rank { client: share(Mode::Background)?, class: *class, registration, untargeted: node.is_none(), ticket }
         }
     })
-}
-
-fn pace(state: &State, client: ClientId, registration: &Pattern) -> Pace {
-    state.paces.of(client).get(registration).copied().unwrap_or_default()
 }
 
 pub fn start_ready_work(state: &mut State) {
@@ -67,7 +57,10 @@ pub fn start_ready_work(state: &mut State) {
         // A start raises the rank of the client's other lanes too. Those go back to their new place.
         if rank(state, client, &lane).is_some_and(|rank| rank == known) {
             match start_first(state, client, &lane) {
-                Start::Started => take_turn(state, client, &lane),
+                Start::Started(fence) => {
+                    activations::begin(state, fence);
+                    take_turn(state, client, &lane);
+                }
                 Start::Stale(cost) if stale < STALE_BUDGET => stale += cost,
                 Start::Stale(_) | Start::NoRoom => continue,
             }
@@ -80,13 +73,10 @@ fn start_first(state: &mut State, client: ClientId, lane: &Lane) -> Start {
     let Some(id) = lanes::first(state, client, lane) else { return Start::NoRoom };
     match lane {
         Lane::Units { .. } => activation::start(state, client, id),
-        Lane::Runs { node, .. } => match placement::for_run(state, node.as_ref()) {
-            Ok(process) => {
-                runs::start(state, client, id, process);
-                Start::Started
-            }
-            Err(_) => Start::NoRoom,
-        },
+        Lane::Runs { node, .. } => {
+            let process = placement::for_run(state, node.as_ref()).ok();
+            process.and_then(|process| runs::start(state, client, id, process)).map_or(Start::NoRoom, Start::Started)
+        }
     }
 }
 
@@ -94,20 +84,17 @@ fn take_turn(state: &mut State, client: ClientId, lane: &Lane) {
     let turn = state.next_number();
     clients::update(state, client, |client| client.turn = turn);
     if let Lane::Units { registration, .. } = lane {
-        state.paces.of_mut(client).put(registration.clone(), Pace { turn });
+        pacing::take_turn(state, client, registration, turn);
     }
-}
-
-pub fn forget_registration(state: &mut State, client: ClientId, registration: &Pattern) {
-    state.paces.of_mut(client).remove(registration);
 }
 
 /// Why nothing in a lane can start now.
 pub fn shortage(state: &State, client: ClientId, lane: &Lane) -> Option<Shortage> {
     match lane {
-        Lane::Units { registration, function } => {
-            let registration = definitions::registration(state, client, registration);
-            placement::for_unit(state, client, registration, slice::from_ref(function), None).err()
+        Lane::Units { registration, function, despite } => {
+            let ready =
+                Ready { registration: definitions::registration(state, client, registration), despite: *despite };
+            placement::for_unit(state, client, &ready, slice::from_ref(function), None).err()
         }
         Lane::Runs { node, .. } => placement::for_run(state, node.as_ref()).err(),
     }

@@ -11,15 +11,22 @@ use crate::state::{ClientId, State};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
-    /// The first units of queues.
+    /// The first units of queues. `despite` is the stop of the scheduler that they were activated in spite of, or 0.
     Units {
         registration: Pattern,
         function: Name,
+        despite: u64,
     },
     Runs {
         class: Class,
         node: Option<Name>,
     },
+}
+
+impl Lane {
+    pub fn function(&self) -> Option<&Name> {
+        if let Self::Units { function, .. } = self { Some(function) } else { None }
+    }
 }
 
 /// A lane that is not empty.

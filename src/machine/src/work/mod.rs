@@ -5,4 +5,6 @@ pub mod claims;
 pub mod dispatch;
 pub mod endings;
 pub mod lanes;
+mod listing;
+pub mod pacing;
 pub mod placement;

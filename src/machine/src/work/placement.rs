@@ -1,21 +1,30 @@
 //! Chooses the node, and the worker, for a piece of work.
 
-use quorun_api::{Name, Offer, Registration};
+use quorun_api::{Group, Mode, Name, Offer};
 
-use super::claims::{Kind, Runner, WorkProcess};
+use super::claims::{Runner, WorkProcess};
+use super::pacing;
 use crate::cluster::nodes::Node;
+use crate::cluster::scheduler;
 use crate::definitions;
+use crate::queues::outages;
+use crate::queues::readiness::Ready;
 use crate::state::{ClientId, State};
 
 /// Why ready work cannot start.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Shortage {
+    /// It is stopped.
+    Scheduler,
+    MaxActive,
+    Rate,
     /// None of the nodes that may run it is alive.
     Node,
     Handler,
+    HandlerDown(Name),
     /// The workers that serve it are at their concurrency.
     Worker,
-    WorkProcess(Kind),
+    WorkProcess(Mode),
 }
 
 pub struct Seat {
@@ -24,21 +33,28 @@ pub struct Seat {
 }
 
 pub fn for_run(state: &State, target: Option<&Name>) -> Result<WorkProcess, Shortage> {
-    let nodes = living(state, target)?;
-    least_loaded(state, Kind::Background, nodes.map(|node| (node, ()))).map(|(process, ())| process)
+    let nodes = living(state, target, None)?;
+    least_loaded(state, Mode::Background, nodes.map(|node| (node, ()))).map(|(process, ())| process)
 }
 
 /// A defined handler comes before any worker, so that a function does not change hands when workers restart.
 pub fn for_unit(
     state: &State,
     client: ClientId,
-    _registration: &Registration,
+    ready: &Ready,
     functions: &[Name],
     only_node: Option<&Name>,
 ) -> Result<Seat, Shortage> {
-    let kind = Kind::Dialog;
-    let nodes = living(state, only_node)?;
+    if scheduler::stopped(state, client).is_some_and(|stop| stop != ready.despite) {
+        return Err(Shortage::Scheduler);
+    }
+    pacing::check_caps(state, client, ready.registration)?;
+    let (kind, group) = (ready.registration.mode, definitions::group_name(state, client, ready.registration));
+    let nodes = living(state, only_node, group.and_then(|name| state.groups.get(name)))?;
     if let Some(handler) = functions.first().and_then(|function| definitions::handler_of(state, client, function)) {
+        if !outages::admits(state, client, handler) {
+            return Err(Shortage::HandlerDown(handler.clone()));
+        }
         let (process, ()) = least_loaded(state, kind, nodes.map(|node| (node, ())))?;
         return Ok(Seat { process, runner: Runner::Handler(handler.clone()) });
     }
@@ -59,6 +75,20 @@ pub fn for_unit(
     Ok(Seat { process, runner: Runner::Worker(worker) })
 }
 
+/// Whether the handler or the worker of a seat is the one for all of these functions.
+pub fn runs_all(state: &State, client: ClientId, seat: &Seat, functions: &[Name]) -> bool {
+    let mut handlers = functions.iter().map(|function| definitions::handler_of(state, client, function));
+    match &seat.runner {
+        Runner::Handler(name) => handlers.all(|handler| handler == Some(name)),
+        runner => {
+            let mut offers =
+                state.nodes.get(&seat.process.node).into_iter().flat_map(|node| offers(state, client, node));
+            handlers.all(|handler| handler.is_none())
+                && offers.any(|offer| Some(offer.worker) == runner.worker() && serves(offer, functions))
+        }
+    }
+}
+
 /// Whether one handler or one worker serves all of these functions, free or not.
 pub fn is_served(state: &State, client: ClientId, functions: &[Name]) -> bool {
     let mut handlers = functions.iter().map(|function| definitions::handler_of(state, client, function));
@@ -76,8 +106,15 @@ fn serves(offer: &Offer, functions: &[Name]) -> bool {
     functions.iter().all(|function| offer.functions.iter().any(|pattern| pattern.matches(function)))
 }
 
-fn living<'a>(state: &'a State, only: Option<&'a Name>) -> Result<impl Iterator<Item = &'a Node>, Shortage> {
-    let allowed = move |node: &&Node| only.is_none_or(|only| *only == node.renewal.node);
+fn living<'a>(
+    state: &'a State,
+    only: Option<&'a Name>,
+    group: Option<&'a Group>,
+) -> Result<impl Iterator<Item = &'a Node>, Shortage> {
+    let allowed = move |node: &&Node| {
+        let name = &node.renewal.node;
+        only.is_none_or(|only| only == name) && group.is_none_or(|group| group.nodes.contains(name))
+    };
     let mut nodes = state.nodes.values().filter(|node| node.takes_work(state)).filter(allowed).peekable();
     nodes.peek().is_some().then_some(nodes).ok_or(Shortage::Node)
 }
@@ -85,7 +122,7 @@ fn living<'a>(state: &'a State, only: Option<&'a Name>) -> Result<impl Iterator<
 /// Among equals the Raft leader wins, since it learns of a commit first.
 fn least_loaded<'a, T>(
     state: &State,
-    kind: Kind,
+    kind: Mode,
     candidates: impl Iterator<Item = (&'a Node, T)>,
 ) -> Result<(WorkProcess, T), Shortage> {
     let leader = state.clock().leader.map(|leader| leader.member);

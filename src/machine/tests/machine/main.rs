@@ -1,6 +1,7 @@
 //! Tests of the rules, against the machine alone.
 #![allow(clippy::unwrap_used)]
 
+mod bounds;
 mod format;
 mod rig;
 mod scripts;

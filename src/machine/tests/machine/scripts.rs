@@ -18,12 +18,15 @@ use crate::rig::{Rig, parse};
 test_each_file::test_each_path! { in "src/machine/tests/scripts" as story => run }
 
 fn run(path: &std::path::Path) {
-    goldenscript::run(&mut Story { rig: Rig::new(), started: Vec::new() }, path).unwrap();
+    goldenscript::run(&mut Story { rig: Rig::new(), started: Vec::new(), lease: 0, stamp: 0 }, path).unwrap();
 }
 
 struct Story {
     rig: Rig,
     started: Vec<(Holder, Assignment)>,
+    /// The fence of the last pull or edit.
+    lease: Fence,
+    stamp: u64,
 }
 
 struct Arguments {
@@ -40,14 +43,19 @@ impl Arguments {
         self.words.iter().skip(skip).map(parse).collect()
     }
 
-    /// As an object, with the first word under `first`.
+    /// As an object, with the first word under `first`. A dot in a name goes a level down.
     fn fields(&self, first: &str) -> Value {
         let pairs = self
             .named
             .iter()
             .map(|(name, text)| (name.as_str(), text))
             .chain(self.words.first().map(|word| (first, word)));
-        pairs.map(|(name, text)| (name, serde_json::from_str(text).unwrap_or(json!(text)))).collect()
+        let mut fields = json!({});
+        for (path, text) in pairs {
+            *path.split('.').fold(&mut fields, |fields, name| &mut fields[name]) =
+                serde_json::from_str(text).unwrap_or(json!(text));
+        }
+        fields
     }
 
     fn unit(&self, queues: Vec<QueueName>, tid: Option<Tid>) -> Unit {
@@ -79,6 +87,9 @@ impl goldenscript::Runner for Story {
         for (holder, work) in self.rig.assignments(1..10, self.started.last().map_or(0, |(_, work)| work.fence())) {
             let what = match &work {
                 Assignment::Run(program) => format!("run {}", program.run),
+                Assignment::Units(task, _) if task.deliveries[0].user != Name::ADMIN => {
+                    format!("{} as {}", task.deliveries[0].tid, task.deliveries[0].user)
+                }
                 Assignment::Units(task, _) => {
                     let again = |unit: &Delivery| {
                         if unit.attempt > 1 { format!(" (attempt {})", unit.attempt) } else { String::new() }
@@ -120,29 +131,57 @@ impl Story {
             }
             "deregister" => _ = rig.call(Apply::remove(DefinitionKey::Registration(parse(first))))?,
             "handler" => {
-                let target = Target::Command(vec!["true".to_owned()]);
+                let secret = Some(Secret::signing_key(&[0; 24]));
+                let endpoint =
+                    arguments.get("http").map(|url| Target::Http(Endpoint { url, headers: BTreeMap::new(), secret }));
+                let target = endpoint.unwrap_or(Target::Command(vec!["true".to_owned()]));
                 rig.call(Apply::set(Definition::Handler(Handler {
                     name: parse(first),
                     functions: arguments.all(1),
                     target,
                 })))?;
             }
+            "group" => {
+                _ = rig.call(Apply::set(Definition::Group(Group { name: parse(first), nodes: arguments.all(1) })))?
+            }
+            "ungroup" => _ = rig.call(Apply::remove(DefinitionKey::Group(parse(first))))?,
+            "settings" => {
+                _ = rig.call(Apply::set(Definition::Settings(serde_json::from_value(arguments.fields("")).unwrap())))?
+            }
+            "pull" => {
+                let pull =
+                    PullUnits { queue: parse(first), max: arguments.get("max").unwrap_or(1), lease: Span::seconds(5) };
+                let Some(fence) = rig.call(pull)?.fence else { return Ok(vec!["nothing to pull".to_owned()]) };
+                self.lease = fence;
+                return Ok(vec![format!(
+                    "pulled {}",
+                    rig.call(ReadPull { fence })?.iter().map(|unit| &unit.tid).join(", ")
+                )]);
+            }
+            "finish" => rig.call(EndPull { fence: self.lease, done: first.parse().unwrap() })?,
+            "renew" => rig.call(RenewClaim { fence: self.lease })?,
+            "edit" => self.lease = rig.call(BeginEdit { tid: parse(first), lease: Span::seconds(5) })?,
+            "save" => rig.call(EndEdit { fence: self.lease, calls: Some(arguments.unit(Vec::new(), None).calls) })?,
+            "hold" => {
+                let fence = self.task_of(first, arguments).1;
+                self.rig.call(HoldUnit { tid: parse(first), fence })?;
+            }
+            "confirm" => rig.call(ConfirmTids { tids: arguments.all(0) })?,
+            "stamp" => self.stamp = rig.call(GetStamp {})?,
             "send" => {
                 let not_before = arguments.get("delay").map(|delay| rig.wall().plus(delay));
-                return self.send(vec![Unit { not_before, ..arguments.unit(arguments.all(0), arguments.get("tid")) }]);
+                let confirms = arguments.get("confirms").map(|_: bool| self.stamp);
+                return self.send(vec![Unit {
+                    not_before,
+                    confirms,
+                    ..arguments.unit(arguments.all(0), arguments.get("tid"))
+                }]);
             }
             // Each word is QUEUE/TID.
             "transaction" => {
                 let units = arguments.words.iter().map(|word| word.split_once('/').unwrap());
                 return self
                     .send(units.map(|(queue, tid)| arguments.unit(vec![parse(queue)], Some(parse(tid)))).collect());
-            }
-            // So many queues, each with so many units.
-            "fill" => {
-                for number in 0..arguments.get("queues").unwrap_or(1) {
-                    let unit = arguments.unit(vec![parse(format!("{first}{number}"))], None);
-                    rig.call(SendUnits { transactions: vec![vec![unit; arguments.get("depth").unwrap_or(1)]] })?;
-                }
             }
             "resend" => drop(rig.apply(
                 rig.log.iter().rfind(|(_, command)| matches!(command, Command::Change { .. })).unwrap().1.clone(),
@@ -182,8 +221,8 @@ impl Story {
             .collect())
     }
 
-    /// Reports on the last task that had this TID, or with `attempt`, on that one. Units before it in a batch are done.
-    fn report(&mut self, verb: &str, tid: &str, arguments: &Arguments) {
+    /// The worker and the fence of the last task that had this TID, or had it at `attempt`, and the units before it.
+    fn task_of(&self, tid: &str, arguments: &Arguments) -> (Option<WorkerId>, Fence, usize) {
         let is_it = |unit: &Delivery| {
             *unit.tid == *tid && arguments.get("attempt").is_none_or(|attempt: u32| attempt == unit.attempt)
         };
@@ -191,7 +230,12 @@ impl Story {
             Assignment::Units(task, _) => Some((holder.worker, task.fence, task.deliveries.iter().position(is_it)?)),
             Assignment::Run(_) => None,
         });
-        let (worker, fence, before) = found.unwrap();
+        found.unwrap_or_else(|| panic!("{tid} has not started"))
+    }
+
+    /// The units before this one in its batch are done.
+    fn report(&mut self, verb: &str, tid: &str, arguments: &Arguments) {
+        let (worker, fence, before) = self.task_of(tid, arguments);
         let failure = arguments.words.get(1).map(|kind| Failure {
             retry_after: arguments.get("retry_after").unwrap_or_default(),
             ..Failure::new(
@@ -235,7 +279,38 @@ impl Story {
                 };
                 queues.into_iter().map(line).pad_using(1, |_| "no queues".to_owned()).collect()
             }
-            "why" => vec![rig.call(ShowQueue { queue: parse(first) })?.reason],
+            "why" => vec![rig.call(ExplainQueue { queue: parse(first) })?]
+                .into_iter()
+                .flat_map(|why| [Some(why.reason), why.hint.map(|hint| format!("  try: {hint}"))])
+                .flatten()
+                .collect(),
+            "errors" => {
+                let line = |group: ErrorGroup| format!("{} {}  {}", group.queues, group.status, group.error);
+                rig.call(ListErrors { pattern: Pattern::ALL, from: None })?.rows.into_iter().map(line).collect()
+            }
+            "units" | "parked" => {
+                let list = ListUnits { pattern: parse(first), calls: false, parked: what == "parked", from: None };
+                vec![format!("[{}]", rig.call(list)?.rows.iter().map(|unit| &unit.tid).join(" "))]
+            }
+            "tids" => {
+                let line = |entry: TidInfo| format!("{}={}", entry.tid, entry.status);
+                vec![format!("[{}]", rig.call(ListTids::default())?.rows.into_iter().map(line).join(" "))]
+            }
+            "trace" => {
+                let unit = rig.call(TraceUnit { tid: parse(first) })?;
+                let head = format!(
+                    "{}{}{}",
+                    unit.status,
+                    some("node", unit.node.map(|it| it.to_string())),
+                    some("by", unit.ended_by.map(|it| it.to_string()))
+                );
+                let failures = unit
+                    .failures
+                    .iter()
+                    .map(|failed| format!("  attempt {}: {} {}", failed.attempt, failed.status, failed.error));
+                let edits = unit.edits.iter().map(|edit| format!("  edited from {}", json!(edit.before)));
+                [head].into_iter().chain(failures).chain(edits).collect()
+            }
             "schedulers" => {
                 let line = |info: SchedulerInfo| {
                     format!("{}  {}{}", info.client, info.status, some("node", info.node.map(|n| n.to_string())))

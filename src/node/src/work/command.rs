@@ -2,19 +2,24 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use quorun_api::{Failure, FailureKind, Outcome, Task, limits};
 use quorun_machine::Exit;
+use tokio::fs::{self, File};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use super::{Site, Standings};
+use super::{Site, Standings, exchange};
 use crate::process::{Child, Launch};
 
 // From sysexits.h.
 const DATAERR: i32 = 65;
 const UNAVAILABLE: i32 = 69;
 const TEMPFAIL: i32 = 75;
+
+const REPLIES: &str = "replies";
 
 /// Between TERM and KILL, at a timeout.
 const GRACE: Duration = Duration::from_secs(1);
@@ -28,15 +33,9 @@ pub async fn run(site: &Site, task: Task, argv: Vec<String>, standing: Standings
 
 async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings) -> io::Result<Outcome> {
     let (fence, first) = (task.fence, task.deliveries.first().ok_or(io::ErrorKind::InvalidInput)?);
-    let variables = [
-        ("QUORUN_NODE", site.cluster.name.to_string()),
-        ("QUORUN_CLIENT", first.client.to_string()),
-        ("QUORUN_TID", first.tid.to_string()),
-        ("QUORUN_QUEUE", first.queues.first().map(|queue| queue.name.to_string()).unwrap_or_default()),
-        ("QUORUN_ATTEMPT", first.attempt.to_string()),
-        ("QUORUN_FENCE", fence.to_string()),
-    ];
-    let mut input = serde_json::to_vec(first)?;
+    let reply = site.data.join(REPLIES).join(fence.to_string());
+    let own = [("QUORUN_NODE", site.cluster.name.to_string()), ("QUORUN_REPLY", reply.display().to_string())];
+    let (variables, mut input) = (first.variables().into_iter().chain(own), exchange::request(&task)?);
     input.push(b'\n');
     let launch = Launch::new(fence, argv, variables, task.lost_after);
     let Child { mut stdin, mut stdout, stderr, ended } = site.warden.spawn(launch).await?;
@@ -58,15 +57,31 @@ async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings
     };
 
     let failure = match exit {
-        _ if timed_out => Failure::timed_out(task.timeout),
-        None => Failure::lease_lapsed(task.lost_after),
-        Some(Exit::Code(0)) => return Ok(Outcome { fence, done: task.deliveries.len(), ..Outcome::default() }),
-        Some(exit @ Exit::Code(TEMPFAIL)) => Failure::new(FailureKind::Temporary, exit.to_string()),
-        Some(exit @ Exit::Code(UNAVAILABLE)) => Failure::unreached(exit.to_string()),
-        Some(exit @ Exit::Code(DATAERR)) => Failure::new(FailureKind::Serious, exit.to_string()),
-        Some(exit) => Failure::crash(exit.to_string()),
+        _ if timed_out => Some(Failure::timed_out(task.timeout)),
+        None => Some(Failure::lease_lapsed(task.lost_after)),
+        Some(Exit::Code(0)) => None,
+        Some(exit @ Exit::Code(TEMPFAIL)) => Some(Failure::new(FailureKind::Temporary, exit.to_string())),
+        Some(exit @ Exit::Code(UNAVAILABLE)) => Some(Failure::unreached(exit.to_string())),
+        Some(exit @ Exit::Code(DATAERR)) => Some(Failure::new(FailureKind::Serious, exit.to_string())),
+        Some(exit) => Some(Failure::crash(exit.to_string())),
     };
-    Ok(Outcome::failed(fence, failure.with_detail(&stderr)))
+    Ok(exchange::outcome(&task, failure.map(|failure| failure.with_detail(&stderr)), &take_reply(&reply).await?))
+}
+
+/// Most commands write no reply.
+async fn take_reply(path: &Path) -> io::Result<Vec<u8>> {
+    let mut reply = Vec::new();
+    if path.is_file() {
+        File::open(path).await?.take(exchange::REPLY_BYTES as u64 + 1).read_to_end(&mut reply).await?;
+        fs::remove_file(path).await?;
+    }
+    Ok(reply)
+}
+
+/// Makes the folder for commands' replies, without those that a killed node has left.
+pub fn clear_replies(data: &Path) -> anyhow::Result<()> {
+    std::fs::remove_dir_all(data.join(REPLIES)).ok();
+    std::fs::create_dir(data.join(REPLIES)).context("cannot make the folder for commands' replies")
 }
 
 /// The end of what is written to a pipe.

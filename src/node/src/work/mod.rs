@@ -1,6 +1,8 @@
 //! The node's work processes: runs what the machine has given to this node, and reports how it ends.
 
 mod command;
+mod endpoint;
+mod exchange;
 mod output;
 mod program;
 pub mod workers;
@@ -28,7 +30,9 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 struct Site {
     cluster: Replicated,
+    leases: Leases,
     warden: Warden,
+    http: reqwest::Client,
     data: PathBuf,
 }
 
@@ -36,7 +40,10 @@ struct Site {
 type Standings = watch::Receiver<Option<Standing>>;
 
 pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, data: PathBuf) -> anyhow::Error {
-    let site = Site { cluster: cluster.clone(), warden, data };
+    let site = match command::clear_replies(&data).and_then(|()| Ok(endpoint::client()?)) {
+        Ok(http) => Site { cluster: cluster.clone(), leases: leases.clone(), warden, http, data },
+        Err(error) => return error,
+    };
     let (bell, holder, mut lease) = (cluster.bell(Listener::Holder(None)), cluster.holder(None), leases.watch());
     let (mut tasks, mut running, mut last_fence) = (JoinSet::new(), HashMap::<Fence, watch::Sender<_>>::new(), 0);
     // The first renewal frees the claims of the node's previous process. All that are left are this one's.
@@ -94,6 +101,7 @@ async fn run(site: Site, assignment: Assignment, standing: Standings) {
 async fn handle(site: &Site, task: Task, target: Option<Target>, standing: Standings) -> Outcome {
     match target {
         Some(Target::Command(argv)) => command::run(site, task, argv, standing).await,
+        Some(Target::Http(endpoint)) => endpoint::run(site, task, endpoint, standing).await,
         None => Outcome::failed(task.fence, Failure::unreached("its handler was deleted")),
     }
 }

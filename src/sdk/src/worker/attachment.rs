@@ -120,7 +120,7 @@ impl Attachments {
     }
 
     async fn run(self: Arc<Self>, task: Task, lease: watch::Receiver<Lease>) {
-        let Task { fence, deliveries, timeout, lost_after } = task;
+        let Task { fence, deliveries, timeout, lost_after, .. } = task;
         let mut outcome = Outcome { fence, ..Outcome::default() };
         let failure = tokio::select! {
             biased;

@@ -1,7 +1,8 @@
 //! Finds the handler of each call, and turns what it returns into an outcome.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,31 +36,43 @@ impl From<Vec<NewUnit>> for Done {
 
 /// Why a handler did not finish. `?` makes one from any ordinary error, as a temporary problem: the unit is retried.
 #[derive(Debug)]
-pub struct HandlerError(Failure);
+pub struct HandlerError {
+    failure: Failure,
+    done: usize,
+}
 
 impl<E: Into<Box<dyn std::error::Error + Send + Sync>>> From<E> for HandlerError {
     fn from(error: E) -> Self {
         let error: Box<dyn std::error::Error> = error.into();
-        let causes = std::iter::successors(Some(&*error), |error| error.source()).map(ToString::to_string);
-        Self(Failure::new(FailureKind::Temporary, causes.collect::<Vec<_>>().join(": ")))
+        let causes = iter::successors(Some(&*error), |error| error.source()).map(ToString::to_string);
+        Self::new(Failure::new(FailureKind::Temporary, causes.collect::<Vec<_>>().join(": ")))
     }
 }
 
 impl HandlerError {
+    fn new(failure: Failure) -> Self {
+        Self { failure, done: 0 }
+    }
+
+    /// For a handler of batches: so many units, from the first, are done, and this error is the next one's.
+    pub fn after(self, done: usize) -> Self {
+        Self { done, ..self }
+    }
+
     /// Asks for no retry before this has passed.
     pub fn retry_after(self, pause: Duration) -> Self {
-        Self(Failure { retry_after: pause.into(), ..self.0 })
+        Self { failure: Failure { retry_after: pause.into(), ..self.failure }, ..self }
     }
 }
 
 /// A serious problem. The queue is blocked, as ANORETRY, until an operator acts.
 pub fn no_retry(reason: impl Display) -> HandlerError {
-    HandlerError(Failure::new(FailureKind::Serious, reason.to_string()))
+    HandlerError::new(Failure::new(FailureKind::Serious, reason.to_string()))
 }
 
 /// Asks for the unit to run once again. Until then the queue shows CPICERR.
 pub fn again(reason: impl Display) -> HandlerError {
-    HandlerError(Failure::unreached(reason.to_string()))
+    HandlerError::new(Failure::unreached(reason.to_string()))
 }
 
 type Running = BoxFuture<'static, Result<Done, HandlerError>>;
@@ -68,6 +81,7 @@ type CallFn = dyn Fn(Arc<Delivery>, &Call) -> Running + Send + Sync;
 pub enum Handler {
     Call(Box<CallFn>),
     Unit(Box<dyn Fn(Arc<Delivery>) -> Running + Send + Sync>),
+    Batch(Box<dyn Fn(Vec<Delivery>) -> Running + Send + Sync>),
 }
 
 #[derive(Default)]
@@ -91,30 +105,61 @@ impl Handlers {
         handler.ok_or_else(|| Failure::crash(format!("the worker has no handler for {}", call.function)))
     }
 
-    /// Runs the units in order, up to the first that fails. `outcome` is true at any moment, so this can be cancelled.
-    pub async fn run(&self, deliveries: Vec<Delivery>, outcome: &mut Outcome) -> Option<Failure> {
-        for delivery in deliveries {
-            let done = panics::catch(self.run_unit(Arc::new(delivery))).await;
-            if let Err(failure) = done.and_then(|done| record(outcome, 1, done)) {
-                return Some(failure);
-            }
-        }
-        None
-    }
-
-    async fn run_unit(&self, delivery: Arc<Delivery>) -> Result<Done, Failure> {
+    /// The handler that takes the unit whole, or none if it is served call by call.
+    fn whole(&self, delivery: &Delivery) -> Result<Option<&Handler>, Failure> {
         let handlers = delivery.calls.iter().map(|call| self.of(call)).collect::<Result<Vec<_>, _>>()?;
-        let is_whole = |handler: &&Arc<Handler>| !matches!(***handler, Handler::Call(_));
-        if handlers.iter().any(is_whole) && !handlers.iter().all(|handler| Arc::ptr_eq(handler, handlers[0])) {
+        let whole = handlers.iter().copied().find(|handler| !matches!(***handler, Handler::Call(_)));
+        if whole.is_some_and(|whole| handlers.iter().any(|handler| !Arc::ptr_eq(handler, whole))) {
             return Err(Failure::crash(
                 "a unit goes whole to one handler, but its calls belong to several of the worker's",
             ));
         }
+        Ok(whole.map(|whole| &**whole))
+    }
+
+    /// Runs the units in order, up to the first that fails. `outcome` is true at any moment, so this can be cancelled.
+    pub async fn run(&self, deliveries: Vec<Delivery>, outcome: &mut Outcome) -> Option<Failure> {
+        let mut deliveries = VecDeque::from(deliveries);
+        let run_all = async {
+            while let Some(first) = deliveries.pop_front() {
+                self.run_next(first, &mut deliveries, outcome).await?;
+            }
+            Ok(())
+        };
+        panics::catch(run_all).await.err()
+    }
+
+    /// Runs `first`, and with it as many of the rest as its handler takes.
+    async fn run_next(
+        &self,
+        first: Delivery,
+        rest: &mut VecDeque<Delivery>,
+        outcome: &mut Outcome,
+    ) -> Result<(), Failure> {
+        let (units, result) = match self.whole(&first)? {
+            Some(whole @ Handler::Batch(handler)) => {
+                let has_same_handler =
+                    |next: &mut Delivery| self.whole(next).ok().flatten().is_some_and(|it| std::ptr::eq(it, whole));
+                let batch: Vec<_> =
+                    iter::once(first).chain(iter::from_fn(|| rest.pop_front_if(has_same_handler))).collect();
+                (batch.len(), handler(batch).await)
+            }
+            Some(Handler::Unit(handler)) => (1, handler(Arc::new(first)).await),
+            _ => (1, self.run_calls(Arc::new(first)).await),
+        };
+        match result {
+            Ok(done) => record(outcome, units, done),
+            Err(HandlerError { failure, done }) => {
+                record(outcome, done.min(units - 1), Done::default()).and(Err(failure))
+            }
+        }
+    }
+
+    async fn run_calls(&self, delivery: Arc<Delivery>) -> Result<Done, HandlerError> {
         let mut follow_ups = Vec::new();
-        for (call, handler) in delivery.calls.iter().zip(handlers) {
-            match &**handler {
-                Handler::Call(handler) => follow_ups.extend(handler(delivery.clone(), call).await.map_err(|e| e.0)?.0),
-                Handler::Unit(handler) => return handler(delivery.clone()).await.map_err(|error| error.0),
+        for call in &delivery.calls {
+            if let Handler::Call(handler) = &**self.of(call).map_err(HandlerError::new)? {
+                follow_ups.extend(handler(delivery.clone(), call).await?.0);
             }
         }
         Ok(Done(follow_ups))

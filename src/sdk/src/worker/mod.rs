@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use quorun_api::{Delivery, Offer, Outcome, Unit, WorkerId};
+use quorun_api::{Delivery, Name, Offer, Outcome, Place, Unit, WorkerId};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use handlers::{Done, HandlerError, again, no_retry};
 
-use crate::{Connection, Error, ErrorKind};
+use crate::{Connection, Error, ErrorKind, NewUnit, transaction};
 use attachment::Attachments;
 use handlers::{Handler, Handlers};
 
@@ -29,7 +29,7 @@ const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(1);
 /// should not block its thread.
 #[must_use = "a worker does nothing until it is run"]
 pub struct Worker {
-    connection: Connection,
+    connection: Option<Connection>,
     handlers: Handlers,
     concurrency: u32,
     fault: Option<Error>,
@@ -37,7 +37,44 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(connection: &Connection) -> Self {
-        Self { connection: connection.clone(), handlers: Handlers::default(), concurrency: 100, fault: None }
+        Self { connection: Some(connection.clone()), ..Self::detached() }
+    }
+
+    /// A worker with no cluster, for testing its handlers with [`Worker::deliver`].
+    pub fn detached() -> Self {
+        Self { connection: None, handlers: Handlers::default(), concurrency: 100, fault: None }
+    }
+
+    /// Gives units to the handlers as a node would, several as one batch, and returns what would be reported.
+    ///
+    /// ```
+    /// # use quorun_sdk::{NewUnit, Worker};
+    /// # #[tokio::main] async fn main() -> Result<(), quorun_sdk::Error> {
+    /// let worker = Worker::detached().function("ship", async |_, order: u64| Ok(NewUnit::new("invoice", &order)));
+    /// let outcome = worker.deliver([NewUnit::new("ship", &17)], 1).await?;
+    /// assert_eq!((outcome.done, outcome.failure, outcome.follow_ups.len()), (1, None, 1));
+    /// # Ok(()) }
+    /// ```
+    pub async fn deliver(&self, units: impl IntoIterator<Item = NewUnit>, attempt: u32) -> Result<Outcome, Error> {
+        let (units, fault) = transaction::finish(units.into_iter().collect());
+        self.fault.clone().or(fault).map_or(Ok(()), Err)?;
+        let mut outcome = Outcome { fence: attempt.into(), ..Outcome::default() };
+        let deliver = |(sequence, Unit { calls, queues, tid, .. })| {
+            let tid = tid.map_or_else(|| format!("test-{sequence}").parse(), Ok)?;
+            let queues = queues.into_iter().map(|name| Place { name, sequence }).collect();
+            Ok(Delivery {
+                client: Name::DEFAULT_CLIENT,
+                tid,
+                queues,
+                attempt,
+                fence: outcome.fence,
+                user: Name::ADMIN,
+                calls,
+            })
+        };
+        let deliveries = (1..).zip(units).map(deliver).collect::<Result<_, Error>>()?;
+        let failure = self.handlers.run(deliveries, &mut outcome).await;
+        Ok(Outcome { failure, ..outcome })
     }
 
     /// How many units it runs at once. The default is 100.
@@ -81,6 +118,21 @@ impl Worker {
         self.serve(patterns, Handler::Unit(Box::new(unit)))
     }
 
+    /// Serves functions many units at a time, for a registration with `batch`. The units are of one queue, in order.
+    /// A handler that fails part of the way says how far it got with [`HandlerError::after`].
+    pub fn batch<R, Running>(
+        self,
+        patterns: &[&str],
+        handler: impl Fn(Vec<Delivery>) -> Running + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: Into<Done>,
+        Running: Future<Output = Result<R, HandlerError>> + Send + 'static,
+    {
+        let batch = move |deliveries| handler(deliveries).map(|result| result.map(R::into)).boxed();
+        self.serve(patterns, Handler::Batch(Box::new(batch)))
+    }
+
     fn serve(mut self, patterns: &[&str], handler: Handler) -> Self {
         self.fault = self.fault.or(self.handlers.add(patterns, handler).err());
         self
@@ -97,6 +149,7 @@ impl Worker {
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let Self { connection, handlers, concurrency, fault } = self;
         fault.map_or(Ok(()), Err)?;
+        let connection = connection.ok_or_else(|| Error::invalid("a detached worker has no cluster to run for"))?;
         if concurrency == 0 {
             return Err(Error::invalid("a worker's concurrency must be at least 1"));
         }

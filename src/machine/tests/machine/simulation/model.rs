@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorun_api::{Delivery, Fence, ListClients, ListQueues, Name, Pattern, QueueName, Sent, Tid, Unit};
+use quorun_api::{Delivery, Fence, ListClients, ListQueues, ListUnits, Name, Pattern, QueueName, Sent, Tid, Unit};
 
 use crate::rig::Rig;
 
@@ -12,6 +12,12 @@ pub struct Model {
     pub units: BTreeMap<Name, Vec<(Tid, Unit)>>,
     known: BTreeSet<(Name, Tid)>,
     last_attempt: BTreeMap<(Name, Tid), (u32, Fence)>,
+    /// With the client of each.
+    pub parked: BTreeMap<Tid, (Name, Unit)>,
+    /// Units that may not start again until a command names them.
+    pub on_hold: BTreeSet<Tid>,
+    /// For each stop, the units that it lets drain.
+    stops: BTreeMap<(Name, Pattern), Vec<Vec<Tid>>>,
     pub completed: usize,
 }
 
@@ -36,9 +42,50 @@ impl Model {
         self.of(client).remove(position.unwrap_or_else(|| panic!("once: {tid} ends twice"))).1
     }
 
+    pub fn stop(&mut self, client: &Name, pattern: Pattern, drain: bool) {
+        let draining = self.of(client).iter().filter(|_| drain).map(|(tid, _)| tid.clone()).collect();
+        self.stops.entry((client.clone(), pattern)).or_default().push(draining);
+    }
+
+    pub fn restart(&mut self, client: &Name, pattern: &Pattern, force: bool) {
+        let covered = self.stops.iter_mut().filter(|((of, stopped), _)| of == client && pattern.covers(stopped));
+        covered.for_each(|(_, stops)| stops.truncate(if force { 0 } else { stops.len().saturating_sub(1) }));
+    }
+
+    /// The machine decides when attempts have run out, so the model takes its word for which units are parked.
+    pub fn follow_parking(&mut self, rig: &mut Rig) {
+        for unit in rig.call(ListUnits { pattern: Pattern::ALL, calls: false, parked: true, from: None }).unwrap().rows
+        {
+            if !self.parked.contains_key(&unit.tid) {
+                let parked = (rig.client.clone(), self.remove(&rig.client, &unit.tid));
+                self.parked.insert(unit.tid, parked);
+            }
+        }
+    }
+
+    pub fn restore(&mut self, client: &Name, tid: Tid) {
+        let (of, unit) = self.parked.remove(&tid).unwrap();
+        assert_eq!(of, *client);
+        self.stops.values_mut().flatten().for_each(|draining| draining.retain(|other| *other != tid));
+        self.of(client).push((tid, unit));
+    }
+
+    fn check_allowed(&self, Delivery { client, tid, queues, .. }: &Delivery) {
+        assert!(!self.on_hold.contains(tid), "{tid} starts again though it is on hold");
+        for ((_, pattern), stops) in self.stops.iter().filter(|((of, _), _)| of == client) {
+            let matches = queues.iter().any(|queue| pattern.matches(&queue.name))
+                || (queues.is_empty() && pattern.matches("*:1"));
+            assert!(
+                !matches || stops.iter().all(|draining| draining.contains(tid)),
+                "{tid} starts though {pattern} is stopped"
+            );
+        }
+    }
+
     /// Order: only units of the same task come before each of these in its queues.
     pub fn started(&mut self, deliveries: &[Delivery]) {
         for (index, delivery) in deliveries.iter().enumerate() {
+            self.check_allowed(delivery);
             let Delivery { client, tid, attempt, fence, .. } = delivery;
             let units = self.of(client);
             let position =
@@ -74,6 +121,8 @@ impl Model {
 
         let info = rig.call(ListClients {}).unwrap().into_iter().find(|info| info.name == client).unwrap();
         assert_eq!((info.units, info.queues), (self.of(&client).len() as u64, listed.len() as u64));
+        assert_eq!(info.parked_units, self.parked.values().filter(|(of, _)| *of == client).count() as u64);
+        assert!(info.failed_queues == failed.len() as u64 || info.handlers_down > 0);
         let named = listed.into_iter().filter(|queue| !queue.name.is_nameless());
         assert_eq!(
             named.map(|queue| (queue.name, (queue.depth, queue.first_tid))).collect::<BTreeMap<_, _>>(),

@@ -56,7 +56,17 @@ impl World {
         let mut world = Self { rig: Rig::new(), model, random: fastrand::Rng::with_seed(seed), work, runs_started };
         world.rig.call(CreateClient { name: parse(CLIENTS[1]) }).unwrap();
         NODES.iter().for_each(|node| world.restart(&parse(node)));
+        let pair = Group { name: parse("pair"), nodes: NODES[1..].iter().map(parse).collect() };
+        world.rig.call(Apply::set(Definition::Group(pair))).unwrap();
         world.in_each_client(|world| {
+            let endpoint = Endpoint {
+                url: "http://test".to_owned(),
+                headers: BTreeMap::new(),
+                secret: Some(Secret::signing_key(&[0; 24])),
+            };
+            let handler =
+                Handler { name: parse("web"), functions: vec![parse("http")], target: Target::Http(endpoint) };
+            world.rig.call(Apply::set(Definition::Handler(handler))).unwrap();
             let target = Target::Command(vec!["true".to_owned()]);
             let handler = Handler { name: parse("commands"), functions: vec![parse("command")], target };
             world.rig.call(Apply::set(Definition::Handler(handler))).unwrap();
@@ -84,10 +94,10 @@ impl World {
         self.rig.client = parse(self.pick(&CLIENTS));
         let node: Name = parse(self.pick(&NODES));
         match self.random.u32(..100) {
-            0..14 => self.send(),
-            14..55 => self.finish_something(false),
-            55..75 => self.pass_time(),
-            75..85 => self.operate(),
+            0..12 => self.send(),
+            12..52 => self.finish_something(false),
+            52..70 => self.pass_time(),
+            70..85 => self.operate(),
             85..88 => self.resend_something(),
             88..90 => self.submit(),
             90..92 => self.rig.nodes.get_mut(&node).unwrap().up = false,
@@ -171,7 +181,7 @@ impl World {
         };
 
         let mut outcome = Outcome { fence, done: task.deliveries.len(), ..Outcome::default() };
-        if !succeed && self.one_in(6) {
+        if !succeed && self.one_in(5) {
             use FailureKind::*;
             outcome.failure =
                 Some(Failure::new(self.pick(&[Temporary, Temporary, Unreached, Unreached, Serious, Crash]), "broke"));
@@ -191,6 +201,9 @@ impl World {
     /// Takes note of what the machine has handed out and taken back, and checks one owner, order and capacity.
     pub fn observe(&mut self) {
         let held = self.rig.assignments(WORKERS, 0);
+        let client = self.rig.client.clone();
+        self.in_each_client(|world| world.model.follow_parking(&mut world.rig));
+        self.rig.client = client;
         for (fence, work) in self.work.iter_mut().filter(|(_, work)| work.valid) {
             work.valid = held.iter().any(|(_, assignment)| assignment.fence() == *fence);
             assert!(
@@ -206,20 +219,22 @@ impl World {
                 Assignment::Run(program) => {
                     assert!(self.runs_started.insert(program.run), "run {} starts twice", program.run)
                 }
-                Assignment::Units(task, _) => {
-                    let mut in_hand = self.work.values().filter(|work| work.valid).flat_map(Work::deliveries);
-                    let is_here = |unit: &Delivery| {
-                        task.deliveries.iter().any(|new| (&new.client, &new.tid) == (&unit.client, &unit.tid))
-                    };
-                    assert!(!in_hand.any(is_here), "one owner: a unit is handed out twice");
-                    self.model.started(&task.deliveries);
-                }
+                Assignment::Units(task, _) => self.started(&task.deliveries),
             }
             let mut work = Work { holder, assignment, runs_until: 0, valid: true, forced: false };
             work.runs_until = self.rig.now + work.lost_after();
             self.work.insert(work.assignment.fence(), work);
         }
         self.check_capacity();
+    }
+
+    pub fn started(&mut self, deliveries: &[Delivery]) {
+        let mut in_hand = self.work.values().filter(|work| work.valid).flat_map(Work::deliveries);
+        assert!(
+            !in_hand.any(|unit| deliveries.iter().any(|new| new.tid == unit.tid)),
+            "one owner: a unit is handed out twice"
+        );
+        self.model.started(deliveries);
     }
 
     fn check_capacity(&self) {
@@ -258,7 +273,7 @@ impl World {
                 self.finish_something(true);
                 self.observe();
             }
-            if self.model.units.values().all(Vec::is_empty) {
+            if self.model.units.values().all(Vec::is_empty) && self.model.parked.is_empty() {
                 break;
             }
         }

@@ -1,0 +1,127 @@
+//! What runs a function, other than a worker.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+
+use crate::{Name, Pattern, Refusal, limits};
+
+/// Runs the functions that match its patterns. Workers need no definition: they offer their functions themselves.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handler {
+    pub name: Name,
+    pub functions: Vec<Pattern>,
+    pub target: Target,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Target {
+    /// A program and its arguments, run with no shell. It gets the delivery on stdin.
+    Command(Vec<String>),
+    Http(Endpoint),
+}
+
+/// Gets each delivery as the body of a POST, signed as Standard Webhooks specifies.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Endpoint {
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// `whsec_` and a key in base64. With none, a handler that is set again keeps the one that it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
+}
+
+/// Text that is stored and used, and never shown again.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(Self::HIDDEN)
+    }
+}
+
+impl Secret {
+    /// Stands for a header's value in listings.
+    const HIDDEN: &str = "(hidden)";
+
+    pub fn signing_key(key: &[u8]) -> Self {
+        Self(format!("whsec_{}", BASE64_STANDARD.encode(key)))
+    }
+}
+
+impl Endpoint {
+    fn check(&self) -> Result<(), Refusal> {
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.0.len());
+        let secret = self.secret.as_ref().map(|secret| &secret.0);
+        limits::ENDPOINT_BYTES.check(self.url.len() + headers.sum::<usize>() + secret.map_or(0, String::len))?;
+
+        let url = self.url.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        let Some(authority) = url.as_ref().and_then(http::Uri::authority).filter(|it| !it.host().is_empty()) else {
+            return Err(Refusal::invalid("the URL must be a whole one, that starts with http:// or https://"));
+        };
+        if authority.as_str().contains('@') {
+            return Err(Refusal::invalid("a URL is shown in listings, so it cannot hold a user or a password")
+                .hint("give them as --header 'Authorization: Basic …'"));
+        }
+        for (name, Secret(value)) in &self.headers {
+            let name =
+                http::HeaderName::try_from(name).map_err(|_| Refusal::invalid("a header's name is malformed"))?;
+            if http::HeaderValue::try_from(value).is_err() || value == Secret::HIDDEN {
+                return Err(Refusal::invalid(format!("the value of header {name} is malformed")));
+            }
+        }
+        let key = |secret: &String| BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok();
+        if secret.and_then(key).is_none_or(|key| key.len() < 24) {
+            return Err(Refusal::invalid("an HTTP handler needs a secret: whsec_ and at least 24 bytes in base64"));
+        }
+        Ok(())
+    }
+}
+
+impl Handler {
+    pub fn endpoint(&mut self) -> Option<&mut Endpoint> {
+        if let Target::Http(endpoint) = &mut self.target { Some(endpoint) } else { None }
+    }
+
+    pub fn without_secrets(mut self) -> Self {
+        if let Some(endpoint) = self.endpoint() {
+            endpoint.secret = None;
+            endpoint.headers.values_mut().for_each(|value| value.0 = Secret::HIDDEN.to_owned());
+        }
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
+        check_functions(&self.functions)?;
+        match &self.target {
+            Target::Command(argv) => check_argv(argv),
+            Target::Http(endpoint) => endpoint.check(),
+        }
+    }
+}
+
+/// Checks the function patterns of a handler or a worker.
+pub fn check_functions(functions: &[Pattern]) -> Result<(), Refusal> {
+    if functions.is_empty() {
+        return Err(Refusal::invalid("a handler needs at least one function"));
+    }
+    limits::FUNCTION_PATTERNS.check(functions.len())
+}
+
+pub fn check_argv(argv: &[String]) -> Result<(), Refusal> {
+    if argv.first().is_none_or(String::is_empty) {
+        return Err(Refusal::invalid("the program's name is missing"));
+    }
+    if argv.iter().any(|argument| argument.contains('\0')) {
+        return Err(Refusal::invalid("a program's argument cannot hold a zero byte"));
+    }
+    limits::ARGUMENT_BYTES.check(argv.iter().map(|argument| argument.len() + 1).sum())
+}

@@ -1,0 +1,46 @@
+//! The JSON that people and handlers write.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::{Call, Name, Payload, QueueName, Refusal, Tid, Time, Unit};
+
+/// A unit as a line of `send --file`, or in a handler's reply: one call's fields, or a list of `calls`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a function")]
+pub struct JsonUnit<'a> {
+    function: Option<Name>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
+    bytes: Option<String>,
+    calls: Option<Vec<Call>>,
+    queues: Option<Vec<QueueName>>,
+    tid: Option<Tid>,
+    not_before: Option<Time>,
+}
+
+impl TryFrom<JsonUnit<'_>> for Unit {
+    type Error = Refusal;
+
+    fn try_from(JsonUnit { function, data, bytes, calls, queues, tid, not_before }: JsonUnit) -> Result<Self, Refusal> {
+        let calls = match (function, calls) {
+            (Some(function), None) => vec![Call { function, payload: Payload::from_fields(data, bytes.as_deref())? }],
+            (None, Some(calls)) if data.is_none() && bytes.is_none() => calls,
+            (None, None) => return Err(Refusal::invalid("missing field `function`")),
+            _ => return Err(Refusal::invalid("give either calls, or a function with its data, not both")),
+        };
+        let unit = Self { calls, queues: queues.unwrap_or_default(), tid, not_before, confirms: None };
+        unit.check().map(|()| unit)
+    }
+}
+
+/// What a command or an endpoint may add to its outcome.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HandlerReply<'a> {
+    /// How many units of a batch are done. The default is all after a success, and none after a failure.
+    pub done: Option<usize>,
+    /// Units that commit together with the done ones.
+    #[serde(default, borrow)]
+    pub send: Vec<JsonUnit<'a>>,
+}

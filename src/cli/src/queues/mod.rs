@@ -1,0 +1,179 @@
+//! `quorun queue`.
+
+mod pull;
+mod views;
+
+use anyhow::{Context, Result, bail};
+use quorun_api::{
+    ActivateQueues, Apply, AwaitEmpty, AwaitSweep, Definition, DefinitionKey, DefinitionKind, DeleteQueues,
+    ExplainQueue, Filter, ListDefinitions, ListErrors, ListQueues, ListStops, ListUnits, Operation, ParkFailed,
+    Pattern, Refusal, RefusalKind, Registration, RestartQueues, RestoreParked, RetryQueues, ShowQueue, Span,
+    StopQueues, Swept, quoted,
+};
+use quorun_sdk::Connection;
+use serde_json::json;
+
+use crate::output::{self, Confirm, Output, count, optional};
+use crate::units;
+
+const PROGRESS_EVERY: std::time::Duration = std::time::Duration::from_millis(300);
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Let the queues that match run by themselves, now and in future. Settings that are left out get their defaults
+    #[command(after_help = "Example:\n  quorun queue register 'ORDER_*' --attempts 10 --timeout 2m")]
+    Register(Registration),
+    /// Remove a registration. Its queues keep their units
+    Deregister { pattern: Pattern },
+    /// List the registrations
+    Registrations,
+    /// List the queues that hold units
+    List(ListQueues),
+    /// Show a queue's status, and its first unit
+    Show(ShowQueue),
+    /// Say why a queue is not moving, and what would free it
+    Why(ExplainQueue),
+    /// List the units of queues, in order
+    Units(ListUnits),
+    /// Group the failed queues by their cause
+    Errors(ListErrors),
+    /// Clear errors and attempts, so that failed queues run again. Stops stay
+    #[command(after_help = "Example:\n  quorun queue retry 'ORDER_*' --error 'no price' --since 2h --dry-run")]
+    Retry(RetryQueues),
+    /// Start no further unit of these queues, also of future ones, until they are restarted
+    #[command(after_help = "Example:\n  quorun queue stop 'ORDER_*' --reason 'database upgrade'")]
+    Stop(StopQueues),
+    /// List the stops, with who made each and why
+    Stops,
+    /// Take one off each stop that the pattern covers, clear errors, and activate what is free
+    #[command(after_help = "Example:\n  quorun queue restart BILLING --after IMPORT")]
+    Restart(RestartQueues),
+    /// Clear errors and run the queues, registered or not, until they are empty
+    Activate(ActivateQueues),
+    /// Set aside the first unit of each failed queue, so that the queue goes on
+    Park(ParkFailed),
+    /// Put parked units at the back of their queues
+    Restore(RestoreParked),
+    /// Delete the units of these queues, for good
+    Delete {
+        #[command(flatten)]
+        delete: DeleteQueues,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
+    /// Take a queue's units, and run a program on each, here
+    Pull(pull::Pull),
+    /// Wait until the queues are empty
+    Wait {
+        #[command(flatten)]
+        empty: AwaitEmpty,
+        /// Fail after this long [default: wait for ever]
+        #[arg(long, value_name = "DURATION")]
+        timeout: Option<Span>,
+    },
+}
+
+impl Verb {
+    pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
+        let report = |swept: Swept, verb: &str, noun: &str, filter: &Filter| {
+            output.say(&swept, views::swept(&swept, verb, noun, filter.dry_run))
+        };
+        let all = &Filter::default();
+        match self {
+            Self::Register(registration) => {
+                let text = format!("registered {}", registration.pattern);
+                output.say(&quorun.call(Apply::set(Definition::Registration(registration))).await?, text)
+            }
+            Self::Deregister { pattern } => {
+                let text = format!("deregistered {pattern}");
+                output.say(&quorun.call(Apply::remove(DefinitionKey::Registration(pattern))).await?, text)
+            }
+            Self::Registrations => {
+                let definitions = quorun.call(ListDefinitions { kind: DefinitionKind::Registration }).await?;
+                let registrations = definitions.into_iter().filter_map(Definition::try_as_registration).collect();
+                output
+                    .rows(registrations, views::REGISTRATIONS, "No registrations. Add one with: quorun queue register")
+                    .await
+            }
+            Self::List(list) => {
+                output
+                    .list(quorun.list(list), views::QUEUES, "No queues match. A queue exists while it holds units.")
+                    .await
+            }
+            Self::Show(show) => output.fields(&quorun.call(show).await?, views::QUEUE),
+            Self::Why(explain) => {
+                let why = quorun.call(explain).await?;
+                output.say(
+                    &why,
+                    format!("{}{}", why.reason, optional(&why.hint.as_ref().map(|hint| format!("\n  try: {hint}")))),
+                )
+            }
+            Self::Units(list) => {
+                let columns = if list.calls { units::COLUMNS } else { &units::COLUMNS[..units::COLUMNS.len() - 1] };
+                output.list(quorun.list(list), columns, "No units match.").await
+            }
+            Self::Errors(ListErrors { pattern, .. }) => {
+                let groups = quorun.errors(pattern.clone()).await?;
+                output.say(&groups, views::errors(&groups, &pattern))
+            }
+            Self::Stops => output.list(quorun.list(ListStops::default()), views::STOPS, "No stops.").await,
+            Self::Stop(stop) => {
+                let swept = sweep(quorun, stop.clone()).await?;
+                let now = count(swept.changed, "queue");
+                output.say(
+                    &swept,
+                    format!(
+                        "stopped {}: {now} now, and any that come\n  to undo: quorun queue restart {}",
+                        stop.pattern,
+                        quoted(&stop.pattern)
+                    ),
+                )
+            }
+            Self::Restart(restart) => report(sweep(quorun, restart).await?, "restarted", "queue", all),
+            Self::Activate(activate) => report(sweep(quorun, activate).await?, "activated", "queue", all),
+            Self::Retry(retry) => report(sweep(quorun, retry.clone()).await?, "retried", "queue", &retry.filter),
+            Self::Park(park) => {
+                report(sweep(quorun, park.clone()).await?, "parked the first unit of", "queue", &park.filter)
+            }
+            Self::Restore(restore) => {
+                report(sweep(quorun, restore.clone()).await?, "restored", "unit", &restore.filter)
+            }
+            Self::Delete { delete, confirm } => {
+                if confirm.is_needed() && !delete.filter.dry_run {
+                    let filter = Filter { dry_run: true, ..delete.filter.clone() };
+                    let units = sweep(quorun, DeleteQueues { filter, ..delete.clone() }).await?.units;
+                    confirm.ask(format!("Delete {} of {}, for good?", count(units, "unit"), delete.pattern))?;
+                }
+                let swept = sweep(quorun, delete.clone()).await?;
+                let verb = if delete.parked {
+                    "deleted".to_owned()
+                } else {
+                    format!("deleted {} of", count(swept.units, "unit"))
+                };
+                report(swept, &verb, if delete.parked { "parked unit" } else { "queue" }, &delete.filter)
+            }
+            Self::Pull(pull) => pull.run(quorun, output).await,
+            Self::Wait { empty, timeout } => {
+                let waited = quorun.wait(empty.clone(), timeout.map(Into::into)).await;
+                waited.with_context(|| format!("{} did not become empty", empty.pattern))?;
+                output.say(&json!({ "empty": true }), format!("{} is empty", empty.pattern))
+            }
+        }
+    }
+}
+
+/// Carries out an action, and shows its progress until its last step.
+async fn sweep(quorun: &Connection, action: impl Operation<Reply = Swept>) -> Result<Swept> {
+    let swept = quorun.call(action).await?;
+    let Some(sweep) = swept.pending else { return Ok(swept) };
+    let spinner = output::spinner();
+    loop {
+        match quorun.wait(AwaitSweep { sweep }, Some(PROGRESS_EVERY)).await {
+            Ok(swept) => return Ok(swept),
+            Err(Refusal { kind: RefusalKind::NotYet, message, .. }) => spinner.set_message(message),
+            Err(refusal) => {
+                bail!(anyhow::Error::from(refusal).context("the action has begun, and goes on in the cluster"))
+            }
+        }
+    }
+}

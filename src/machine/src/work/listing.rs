@@ -1,0 +1,39 @@
+//! What each work process is running.
+
+use quorun_api::{ListWork, Refusal, WorkInfo};
+
+use super::claims::{Claim, Work};
+use crate::cluster::clients;
+use crate::operations::{Actor, Answers};
+use crate::state::State;
+
+impl Answers for ListWork {
+    fn answer(self, state: &State, actor: Actor) -> Result<Vec<WorkInfo>, Refusal> {
+        let visible =
+            state.claims.iter().filter(|(_, claim)| claim.client == actor.client || actor.client == clients::DEFAULT);
+        let mut rows: Vec<_> = visible.filter_map(|(fence, claim)| info(state, *fence, claim)).collect();
+        rows.sort_by_key(|row| (row.node.clone(), row.kind));
+        Ok(rows)
+    }
+}
+
+fn info(state: &State, fence: u64, claim: &Claim) -> Option<WorkInfo> {
+    let process = claim.process.clone()?;
+    let (unit, run) = match &claim.work {
+        Work::Units(activation) => (state.units.get(claim.client, activation.units.first()?), activation.run),
+        Work::Run(id) => (None, Some(*id)),
+        Work::Edit(_) => return None,
+    };
+    let function = unit.as_ref().and_then(|unit| Some(unit.functions.first()?.to_string()));
+    Some(WorkInfo {
+        node: process.node,
+        kind: process.kind,
+        client: state.clients.get(&claim.client)?.name.clone(),
+        fence,
+        queue: unit.as_ref().map(|unit| unit.queues[0].clone()),
+        tid: unit.map(|unit| unit.tid(state)),
+        run,
+        what: function.or_else(|| Some(state.runs.get(claim.client, &run?)?.info.job)).unwrap_or_default(),
+        running_for: state.clock().since(claim.granted),
+    })
+}

@@ -1,0 +1,147 @@
+//! Each command does bounded work, however many queues and units there are or have been.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use quorun_api::*;
+use quorun_machine::{Assignment, Command, Machine, MemoryStore, Rows, Store, Write};
+
+use crate::rig::{Rig, parse};
+
+fn rig() -> Rig {
+    let mut rig = Rig::new();
+    rig.start(&parse("n1"), 4, 0);
+    let handler =
+        Handler { name: parse("h"), functions: vec![parse("f")], target: Target::Command(vec!["true".to_owned()]) };
+    rig.call(Apply::set(Definition::Handler(handler))).unwrap();
+    rig
+}
+
+fn send(rig: &mut Rig, queues: impl Iterator<Item = String>) {
+    let call = Call { function: parse("f"), payload: Payload::Json("1".into()) };
+    let units = queues.map(|queue| Unit { calls: vec![call.clone()], queues: vec![parse(queue)], ..Unit::default() });
+    assert_eq!(rig.call(SendUnits { transactions: vec![units.collect()] }).unwrap().refused, None);
+}
+
+fn register(rig: &mut Rig, pattern: &str) {
+    rig.call(Apply::set(Definition::Registration(Registration::new(parse(pattern))))).unwrap();
+}
+
+fn running(rig: &Rig) -> Vec<String> {
+    let queue = |(_, work)| {
+        if let Assignment::Units(task, _) = work { Some(task.deliveries[0].queues[0].name.to_string()) } else { None }
+    };
+    rig.assignments([], 0).into_iter().filter_map(queue).collect()
+}
+
+/// Ends all that is running. Returns whether there was any.
+fn report(rig: &mut Rig, failure: Option<Failure>) -> bool {
+    let outcome =
+        |fence| Outcome { fence, done: usize::from(failure.is_none()), failure: failure.clone(), ..Outcome::default() };
+    let outcomes: Vec<_> = rig.assignments([], 0).iter().map(|(_, work)| outcome(work.fence())).collect();
+    !outcomes.is_empty() && rig.apply(Command::Report { worker: None, outcomes }).is_ok()
+}
+
+/// Takes a sweep's remaining steps, each of which changes only so many rows.
+fn finish(rig: &mut Rig, begun: Swept) -> Swept {
+    loop {
+        assert!(rig.machine.unwritten_rows() < 3000, "{} rows in one step", rig.machine.unwritten_rows());
+        rig.reopen();
+        if !rig.tick() {
+            return rig.call(AwaitSweep { sweep: begun.pending.expect("it takes several steps") }).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_delete_lets_nothing_start_and_spares_what_came_later() {
+    let mut rig = rig();
+    send(&mut rig, (0..1500).map(|number| format!("Q{number}")).chain(vec!["Qdeep".to_owned(); 1500]));
+    rig.reopen();
+    let begun = rig
+        .call(DeleteQueues { pattern: parse("Q*"), first: false, parked: false, filter: Filter::default() })
+        .unwrap();
+    register(&mut rig, "*");
+    send(&mut rig, ["Qdeep", "Qnew"].map(str::to_owned).into_iter());
+    assert_eq!(running(&rig), ["Qnew"]);
+    let ended = finish(&mut rig, begun);
+    assert_eq!((ended.changed, ended.units, ended.skipped), (1501, 3000, 0));
+    assert_eq!(running(&rig), ["Qnew", "Qdeep"]);
+}
+
+#[test]
+fn a_stop_and_a_restart_without_activation_hold_from_their_commit() {
+    let mut rig = rig();
+    send(&mut rig, (0..2000).map(|number| format!("Q{number}")));
+    register(&mut rig, "*");
+    while rig.tick() {}
+    rig.reopen();
+    let begun = rig.call(StopQueues::new(Pattern::ALL)).unwrap();
+    assert!(report(&mut rig, None) && running(&rig).is_empty());
+    assert_eq!(finish(&mut rig, begun).changed, 2000);
+
+    let begun = rig.call(RestartQueues { no_activate: true, ..RestartQueues::new(Pattern::ALL) }).unwrap();
+    register(&mut rig, "Q999");
+    assert_eq!((finish(&mut rig, begun).changed, running(&rig).len()), (1996, 0));
+}
+
+#[test]
+fn a_retry_does_not_touch_an_error_that_came_after_it() {
+    let mut rig = rig();
+    register(&mut rig, "*");
+    send(&mut rig, (0..1000).map(|number| format!("Q{number}")));
+    while report(&mut rig, Some(Failure::crash("old"))) {}
+    rig.reopen();
+    let begun = rig.call(RetryQueues { pattern: Pattern::ALL, filter: Filter::default() }).unwrap();
+    while report(&mut rig, None) {}
+    send(&mut rig, ["Z".to_owned()].into_iter());
+    report(&mut rig, Some(Failure::crash("new")));
+    rig.reopen();
+    assert_eq!(finish(&mut rig, begun).changed, 1000);
+    assert_eq!(rig.call(ShowQueue { queue: parse("Z") }).unwrap().status, QueueStatus::Sysfail);
+}
+
+/// Counts the deleted keys that scans step over, as they must in RocksDB until it compacts.
+struct Graveyard {
+    rows: Arc<MemoryStore>,
+    deleted: Mutex<BTreeSet<Vec<u8>>>,
+    crossed: AtomicUsize,
+}
+
+impl Store for Graveyard {
+    fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.rows.get(key)
+    }
+
+    fn scan(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        let first = self.rows.scan(start, end).next().map_or(end.to_vec(), |(key, _)| key);
+        self.crossed.fetch_add(self.deleted.lock().range(start.to_vec()..first).count(), Ordering::Relaxed);
+        self.rows.scan(start, end)
+    }
+
+    fn damaged(&self, problem: String) -> ! {
+        panic!("{problem}")
+    }
+}
+
+#[test]
+fn finding_the_first_unit_steps_over_none_that_have_passed() {
+    let mut rig = rig();
+    register(&mut rig, "*");
+    rig.reopen();
+    let store =
+        Arc::new(Graveyard { rows: rig.store.clone(), deleted: Mutex::default(), crossed: AtomicUsize::new(0) });
+    rig.machine = Machine::open(store.clone());
+    send(&mut rig, (0..2000).map(|number| if number % 2 == 0 { "deep".to_owned() } else { format!("Q{number}") }));
+    while report(&mut rig, None) {
+        let writes = rig.machine.take_writes();
+        store.deleted.lock().extend(
+            writes.iter().filter_map(|write| if let Write::Delete(key) = write { Some(key.clone()) } else { None }),
+        );
+        rig.store.write(writes);
+    }
+    assert!(store.deleted.lock().len() > 6000);
+    assert_eq!(store.crossed.load(Ordering::Relaxed), 0);
+}

@@ -1,0 +1,81 @@
+//! Pulls and edits: claims that a program holds itself, and that are renewed for as long as it keeps them.
+
+use std::time::Duration;
+
+use quorun_api::{BeginEdit, Call, EndEdit, EndPull, Fence, PullUnits, ReadPull, RenewClaim, ShowUnit, Span};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Connection, Delivery, Error, ErrorKind};
+
+/// How long after a program's death its claim is free.
+const LEASE: Span = Span::seconds(5);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+
+struct Lease {
+    connection: Connection,
+    fence: Fence,
+    _renewing: AbortOnDropHandle<()>,
+}
+
+impl Lease {
+    fn keep(connection: &Connection, fence: Fence) -> Self {
+        // A producer of its own, so that a renewal never waits behind the program's sends.
+        let renewer = connection.with_patience(connection.patience);
+        let renewing = tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(RENEW_EVERY).await;
+                if renewer.call(RenewClaim { fence }).await.is_err_and(|error| error.kind == ErrorKind::Conflict) {
+                    return;
+                }
+            }
+        });
+        Self { connection: connection.clone(), fence, _renewing: AbortOnDropHandle::new(renewing) }
+    }
+}
+
+/// A queue's first units, for the program to run itself. If this is dropped, they are free again within seconds.
+///
+/// Nothing can stop a program that has lost its lease. So record each TID with its effect, or check the fence.
+pub struct Pull {
+    pub deliveries: Vec<Delivery>,
+    lease: Lease,
+}
+
+impl Pull {
+    /// Removes the first `done` units. The others stay, and the queue's status does not change.
+    pub async fn finish(self, done: usize) -> Result<(), Error> {
+        self.lease.connection.call(EndPull { fence: self.lease.fence, done }).await
+    }
+}
+
+/// A waiting unit's calls, to be changed. Its queues are MODIFY until this is saved or dropped.
+pub struct Editing {
+    pub calls: Vec<Call>,
+    lease: Lease,
+}
+
+impl Editing {
+    pub async fn save(self) -> Result<(), Error> {
+        self.lease.connection.call(EndEdit { fence: self.lease.fence, calls: Some(self.calls) }).await
+    }
+
+    /// Frees the queues at once, and changes nothing.
+    pub async fn discard(self) -> Result<(), Error> {
+        self.lease.connection.call(EndEdit { fence: self.lease.fence, calls: None }).await
+    }
+}
+
+impl Connection {
+    /// Takes up to `max` units from the front of a queue, registered or not. None if it is empty, or has to wait.
+    pub async fn pull(&self, queue: impl AsRef<str>, max: u32) -> Result<Option<Pull>, Error> {
+        let pulled = self.call(PullUnits { queue: queue.as_ref().parse()?, max, lease: LEASE }).await?;
+        let Some(fence) = pulled.fence else { return Ok(None) };
+        let lease = Lease::keep(self, fence);
+        Ok(Some(Pull { deliveries: self.call(ReadPull { fence }).await?, lease }))
+    }
+
+    pub async fn edit(&self, tid: &quorun_api::Tid) -> Result<Editing, Error> {
+        let lease = Lease::keep(self, self.call(BeginEdit { tid: tid.clone(), lease: LEASE }).await?);
+        Ok(Editing { calls: self.call(ShowUnit { tid: tid.clone() }).await?.calls, lease })
+    }
+}
