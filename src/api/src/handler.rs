@@ -49,7 +49,7 @@ impl fmt::Debug for Secret {
 }
 
 impl Secret {
-    /// Stands for a header's value in listings.
+    /// Stands for a header's value, or a URL's query, in listings.
     const HIDDEN: &str = "(hidden)";
 
     pub fn signing_key(key: &[u8]) -> Self {
@@ -67,6 +67,9 @@ impl Endpoint {
         let Some(authority) = url.as_ref().and_then(http::Uri::authority).filter(|it| !it.host().is_empty()) else {
             return Err(Refusal::invalid("the URL must be a whole one, that starts with http:// or https://"));
         };
+        if self.url.ends_with(Secret::HIDDEN) {
+            return Err(Refusal::invalid("the URL is from a listing, which hides its query"));
+        }
         if authority.as_str().contains('@') {
             return Err(Refusal::invalid("a URL is shown in listings, so it cannot hold a user or a password")
                 .hint("give them as --header 'Authorization: Basic …'"));
@@ -94,6 +97,9 @@ impl Handler {
     pub fn without_secrets(mut self) -> Self {
         if let Some(endpoint) = self.endpoint() {
             endpoint.secret = None;
+            if let Some(query) = endpoint.url.find('?') {
+                endpoint.url.replace_range(query + 1.., Secret::HIDDEN);
+            }
             endpoint.headers.values_mut().for_each(|value| value.0 = Secret::HIDDEN.to_owned());
         }
         self

@@ -82,7 +82,8 @@ impl JobVerb {
         }
         if !output.json {
             note(format!("submitted run {id}"));
-            print_log(quorun, id, true).await?;
+            // The exit status is the run's, also if the log cannot be shown to its end.
+            print_log(quorun, id, true).await.ok();
         }
         let run = quorun.wait(AwaitRun { id }, None).await?;
         if output.json {

@@ -4,7 +4,7 @@ use std::io;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
-use quorun_api::{Delivery, QueueName, limits};
+use quorun_api::{Delivery, QueueName, ShowQueue, limits};
 use quorun_sdk::Connection;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -16,12 +16,12 @@ use crate::output::{Output, count};
 #[command(after_help = "Example:\n  quorun queue pull EXPORT --single -- sh -c 'cat >> export.jsonl'")]
 pub struct Pull {
     queue: QueueName,
-    /// Remove each unit as it succeeds. Without this, a failure leaves all that were taken together (up to 1,000)
+    /// Remove each unit as it succeeds. Without this, all are removed or all stay, and 1,000 units or 4 MiB are the most
     #[arg(long)]
     single: bool,
-    /// At most this many units [default: until the queue is empty]
+    /// At most this many units [default: with --single, until the queue is empty]
     #[arg(long, value_name = "N")]
-    max: Option<u64>,
+    max: Option<u32>,
     /// Gets each delivery as JSON on stdin. Any exit code but 0 is a failure
     #[arg(last = true, required = true)]
     argv: Vec<String>,
@@ -29,11 +29,17 @@ pub struct Pull {
 
 impl Pull {
     pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
-        let (most, at_once) =
-            (self.max.unwrap_or(u64::MAX), if self.single { 1 } else { limits::BATCH_UNITS.most as u64 });
+        // Without --single there is one pull, whose units are all removed or all stay.
+        let (pulls, at_once) = if self.single {
+            (self.max.unwrap_or(u32::MAX), 1)
+        } else {
+            (1, self.max.unwrap_or(limits::BATCH_UNITS.most as u32))
+        };
         let mut done = 0;
-        while let Some(pull) = quorun.pull(&*self.queue, at_once.min(most - done) as u32).await? {
+        for _ in 0..pulls {
+            let Some(pull) = quorun.pull(&self.queue, at_once).await? else { break };
             for delivery in &pull.deliveries {
+                ensure!(pull.has_lease(), "the lease was lost, so unit {} and those pulled with it stay", delivery.tid);
                 if let Err(error) = self.handle(delivery, output).await {
                     let failed = format!(
                         "unit {} failed, and stays in the queue; {} done and removed",
@@ -49,7 +55,8 @@ impl Pull {
             done += units as u64;
         }
         if !output.json {
-            crate::output::note(format!("pulled {}", count(done, "unit")));
+            let left = quorun.call(ShowQueue { queue: self.queue }).await?.depth;
+            crate::output::note(format!("pulled {}; {left} left", count(done, "unit")));
             return Ok(());
         }
         output.say(&json!({ "done": done }), "")

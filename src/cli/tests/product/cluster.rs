@@ -94,6 +94,13 @@ impl Cluster {
         kill_process(Pid::from_child(self.nodes[index].as_ref().unwrap()), signal).unwrap();
     }
 
+    /// The process id of the node's only child.
+    pub fn warden(&self, index: usize) -> Pid {
+        let node = self.nodes[index].as_ref().unwrap().id();
+        let children = fs::read_to_string(format!("/proc/{node}/task/{node}/children")).unwrap();
+        Pid::from_raw(children.trim().parse().unwrap()).unwrap()
+    }
+
     pub fn await_healthy(&self) {
         self.ok("cluster status --wait 60s");
     }

@@ -27,8 +27,10 @@ fn a_command_gets_the_delivery_and_none_of_the_nodes_secrets() {
     assert_eq!(delivery, expected);
 
     let environment = cluster.read("environment");
-    let mut ours: Vec<_> =
-        environment.lines().filter(|line| line.contains("QUORUN") || line.contains("SECRET")).collect();
+    let mut ours: Vec<_> = environment
+        .lines()
+        .filter(|line| (line.contains("QUORUN") && !line.contains("WARDEN")) || line.contains("SECRET"))
+        .collect();
     ours.sort();
     let expected = format!(
         "QUORUN_ATTEMPT=1 QUORUN_CLIENT=default QUORUN_FENCE={fence} QUORUN_NODE=n0 QUORUN_QUEUE=ORDER_17 QUORUN_REPLY={} QUORUN_TID=t1",

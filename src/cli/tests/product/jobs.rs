@@ -60,3 +60,20 @@ fn output_past_the_limit_stays_in_a_file_on_the_node() {
     let kept: usize = log.lines().filter(|line| !line.starts_with('[')).map(str::len).sum();
     assert_eq!(kept + cluster.read("n0/data/output/run-1.log").replace('\n', "").len(), 63_000_000);
 }
+
+#[test]
+fn no_process_outlives_a_killed_warden() {
+    let cluster = Cluster::start(1);
+    cluster.ok(&format!("job submit -- {FAMILY}"));
+    let pids = await_family(&cluster);
+    rustix::process::kill_process(cluster.warden(0), rustix::process::Signal::KILL).unwrap();
+    eventually("the node has stopped", || cluster.read("n0.log").contains("the warden has ended"));
+    eventually("they are gone", || !pids.iter().any(|pid| is_running(pid)));
+}
+
+#[test]
+fn the_longest_program_name_fails_only_its_own_run() {
+    let cluster = Cluster::start(1);
+    cluster.fails(&format!("job submit --wait -- {}", "x".repeat(104_000)), 1, "cannot start");
+    cluster.ok("job submit --wait -- true");
+}

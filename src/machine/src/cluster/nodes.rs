@@ -71,7 +71,7 @@ pub fn renew(state: &mut State, renewal: Renewal) -> Result<(), Refusal> {
     state.nodes.put(node.renewal.node.clone(), node);
     doubt_silent_nodes(state);
     endings::expire_claims(state);
-    waits::release_ended(state);
+    waits::review(state);
     scheduler::spread(state);
     Ok(())
 }

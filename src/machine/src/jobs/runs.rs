@@ -1,6 +1,8 @@
 //! The life of a run: READY, ACTIVE, and then FINISHED or CANCELED.
 
-use quorun_api::{CancelRun, Fence, Name, Refusal, RunId, RunInfo, RunStatus, Span, SubmitJob, Submitted, Time};
+use quorun_api::{
+    CancelRun, Fence, Name, Refusal, RunId, RunInfo, RunStatus, Span, SubmitJob, Submitted, Time, limits,
+};
 use serde::{Deserialize, Serialize};
 
 use super::log;
@@ -92,7 +94,8 @@ impl Changes for SubmitJob {
         quorun_api::check_lost_after(self.lost_after())?;
         self.node.iter().try_for_each(|node| nodes::check_known(state, node))?;
 
-        let name = self.argv[0].rsplit('/').next().unwrap_or_default().to_owned();
+        let name = self.argv[0].rsplit('/').next().unwrap_or_default();
+        let name = name[..name.floor_char_boundary(limits::NAME_BYTES.most)].to_owned();
         let lane = Lane::Runs { class: self.class, node: self.node.clone() };
         let mut run = create(state, actor, name, self);
         let id = run.info.id;

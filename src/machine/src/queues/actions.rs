@@ -6,7 +6,7 @@ use quorun_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::sweeps::{self, BUDGET, Sweep};
+use super::sweeps::{self, Sweep};
 use super::units::{self, Activated, Error, StoredUnit, UnitId};
 use super::{readiness, removal, stops};
 use crate::cluster::scheduler;
@@ -112,7 +112,11 @@ impl Sweep {
             (Action::DeleteAll(user), _) if self.is_inside(place) => {
                 return Ok(self.delete_from(state, client, place, user, budget));
             }
-            (_, Source::Parked) => state.units.get(client, &place.1),
+            (_, Source::Parked) => state
+                .units
+                .get(client, &place.1)
+                .filter(|unit| unit.queues.iter().any(|queue| self.pattern.matches(queue))),
+            (Action::DeleteFirst(_), _) => self.first_at_command(state, client, queue),
             _ => units::first_of(state, client, queue),
         };
         let error = |unit: &StoredUnit| unit.parked.as_ref().map_or(&unit.error, |parking| &parking.error).clone();
@@ -142,6 +146,19 @@ impl Sweep {
             Action::DeleteFirst(user) | Action::DeleteParked(user) => removal::delete(state, unit, &user, false),
         }
         Ok(Visit::Finished)
+    }
+
+    /// Deleting a unit that is in several queues makes others first, and those were not meant. A dry run, which
+    /// deletes nothing, meets such a unit only where the real one would: in the first of them.
+    fn first_at_command(&self, state: &State, client: ClientId, queue: &QueueName) -> Option<StoredUnit> {
+        let row = state.queues.get(client, queue).filter(|row| row.advanced < self.id)?;
+        let unit = state.units.get(client, &row.first)?;
+        let met_before = |other: &QueueName| {
+            other < queue
+                && self.pattern.matches(other)
+                && state.queues.get(client, other).is_some_and(|other| other.first == unit.id)
+        };
+        (!self.filter.dry_run || !unit.queues.iter().any(met_before)).then_some(unit)
     }
 
     fn check(&self, state: &State, queue: &QueueName, unit: &StoredUnit) -> Result<(), Refusal> {
@@ -185,17 +202,21 @@ impl Sweep {
         activate: bool,
     ) -> Result<(), Refusal> {
         let (client, stopped) = (unit.client, stops::describe(state, unit.client, queue, unit.id));
-        let activated = match readiness::registration(state, &unit) {
-            _ if !activate => Activated::Withheld,
-            Some(_) => Activated::ByScheduler,
-            None => Activated::ByHand { despite: 0 },
-        };
+        // A wildcard does not start unregistered queues, which may be waiting to be pulled.
+        let by_hand = self.pattern.is_exact() && readiness::registration(state, &unit).is_none();
         self.clear_error(state, unit);
         if let Some((stopped, _)) = stopped {
             self.counts.changed -= 1;
             return Err(Refusal::conflict(format!("queue {queue} {stopped}")));
         }
-        units::update_queue(state, client, queue, |queue| queue.activated = activated);
+        units::update_queue(state, client, queue, |queue| {
+            queue.activated = match queue.activated {
+                _ if !activate => Activated::Withheld,
+                kept @ Activated::ByHand { .. } => kept,
+                _ if by_hand => Activated::ByHand { despite: 0 },
+                _ => Activated::ByScheduler,
+            }
+        });
         Ok(())
     }
 
@@ -219,19 +240,24 @@ impl Sweep {
         user: &Name,
         budget: &mut usize,
     ) -> Visit {
-        let older = units::positions(state, client, queue, *from).take_while(|id| *id < self.id);
-        for id in older.take(BUDGET + 1).collect::<Vec<_>>() {
+        let (mut doomed, mut visit) = (Vec::new(), Visit::Finished);
+        for id in units::positions(state, client, queue, *from).take_while(|id| *id < self.id) {
             if *budget == 0 {
-                return Visit::UpTo(id);
+                visit = Visit::UpTo(id);
+                break;
             }
             let unit = state.units.get(client, &id).filter(|unit| removal::check_idle(state, unit).is_ok());
             *budget = budget.saturating_sub(unit.as_ref().map_or(1, |unit| unit.queues.len()));
-            self.counts.units += u64::from(unit.is_some());
-            unit.filter(|_| !self.filter.dry_run)
-                .into_iter()
-                .for_each(|unit| removal::delete(state, unit, user, false));
+            doomed.extend(unit);
         }
-        Visit::Finished
+        self.counts.units += doomed.len() as u64;
+        // From the back, so that each does not first become the front of the queue.
+        doomed
+            .into_iter()
+            .rev()
+            .filter(|_| !self.filter.dry_run)
+            .for_each(|unit| removal::delete(state, unit, user, false));
+        visit
     }
 }
 

@@ -1,17 +1,19 @@
 //! Hands a queue's first units to a work process.
 
-use quorun_api::{Delivery, Failure, Fence, Name, QueueName, Registration};
+use quorun_api::{Delivery, Failure, Fence, QueueName, Registration};
 
 use super::readiness::{self, Ready};
 use super::units::{self, StoredUnit, UnitId};
 use super::{completion, outages};
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
-use crate::work::placement::{self, Seat};
+use crate::work::placement::{self, Seat, Shortage};
 use crate::work::{lanes, pacing};
 
 /// A batch takes no further unit once it has this weight.
 const BATCH_BYTES: usize = 4 << 20;
+/// What a turn in a shared lane counts as, in rows. It can recur in every entry, so few are allowed.
+const TURN_COST: usize = 20;
 
 pub enum Start {
     Started(Fence),
@@ -22,24 +24,31 @@ pub enum Start {
 
 /// Starts the first unit of a lane. A lane may lag behind a change that a sweep is still spreading, so this checks again.
 pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
-    let Some(unit) = state.units.get(client, &id) else { return Start::NoRoom };
+    let Some(mut unit) = state.units.get(client, &id) else { return Start::NoRoom };
     let cost = unit.queues.len();
-    let in_place = |ready: &Ready| ready.lane(state, &unit).as_ref() == unit.spot.as_ref().map(|spot| &spot.lane);
+    let in_place = |ready: &Ready| unit.spot.as_ref().is_some_and(|spot| spot.lane == ready.lane(state, &unit));
     let Some(ready) = readiness::readiness(state, &unit, None).ok().filter(in_place) else {
         readiness::settle(state, unit);
         return Start::Stale(cost);
     };
     let registration = ready.registration.clone();
-    match seat(state, &unit, &ready, None) {
-        Some(seat) => Start::Started(hand_out(state, unit, &registration, seat, None)),
-        None if is_split(state, &unit) => {
+    match placement::for_unit(state, client, &ready, &unit.functions, None) {
+        Ok(seat) => Start::Started(hand_out(state, unit, &registration, seat, None)),
+        Err(Shortage::Split) => {
             let functions = unit.functions.iter().take(10).map(|function| &**function).collect::<Vec<_>>().join(", ");
             let text = format!("a unit goes whole to one handler, but its calls belong to several: {functions}");
             let attempt = completion::Attempt { fence: state.next_number(), node: None, registration: &registration };
             completion::fail(state, unit, Failure::crash(text), attempt);
             Start::Stale(cost)
         }
-        None => Start::NoRoom,
+        Err(Shortage::Handler(_) | Shortage::HandlerDown(_) | Shortage::Worker)
+            if unit.spot.as_ref().is_some_and(|spot| spot.lane.is_shared()) =>
+        {
+            lanes::leave(state, client, unit.spot.take());
+            readiness::settle(state, unit);
+            Start::Stale(cost + TURN_COST)
+        }
+        Err(_) => Start::NoRoom,
     }
 }
 
@@ -49,25 +58,16 @@ pub fn go_on(state: &mut State, unit: StoredUnit, process: &WorkProcess, ended: 
     let ready = readiness::readiness(state, &unit, None).ok().filter(|Ready { registration, .. }| {
         registration.pattern == ended.registration && state.clock().since(ended.since) < registration.maxtime()
     });
-    let seated =
-        ready.and_then(|ready| Some((seat(state, &unit, &ready, Some(&process.node))?, ready.registration.clone())));
+    let seated = ready.and_then(|ready| {
+        let seat = placement::for_unit(state, unit.client, &ready, &unit.functions, Some(&process.node)).ok()?;
+        Some((seat, ready.registration.clone()))
+    });
     let Some((seat, registration)) = seated.filter(|(seat, _)| seat.process == *process) else {
         readiness::settle(state, unit);
         return false;
     };
     hand_out(state, unit, &registration, seat, Some(ended));
     true
-}
-
-fn seat(state: &State, unit: &StoredUnit, ready: &Ready, node: Option<&Name>) -> Option<Seat> {
-    let seat = placement::for_unit(state, unit.client, ready, &unit.functions, node).ok()?;
-    (unit.functions.len() == 1 || placement::runs_all(state, unit.client, &seat, &unit.functions)).then_some(seat)
-}
-
-/// Each of its functions has a handler, and none has them all.
-fn is_split(state: &State, unit: &StoredUnit) -> bool {
-    let served = |functions| placement::is_served(state, unit.client, functions);
-    unit.functions.len() > 1 && unit.functions.chunks(1).all(served) && !served(&unit.functions)
 }
 
 fn hand_out(

@@ -46,10 +46,14 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     let (finished, unfinished) = activation.units.split_at(done);
     let failure = failure.filter(|_| !unfinished.is_empty());
 
-    let (mut freed, mut last) = (Vec::new(), None);
+    // Follow-ups go in first, so that a queue that gets one is never empty.
+    let last = finished.last().and_then(|id| state.units.get(client, id));
+    if let (Some(last), Ok(follow_ups)) = (&last, follow_ups) {
+        sending::commit(state, Actor { client, user: activation.user.as_ref().unwrap_or(&last.user) }, follow_ups);
+    }
+    let mut freed = Vec::new();
     for id in finished {
         let Some(unit) = state.units.get(client, id) else { continue };
-        last = Some((activation.user.clone().unwrap_or(unit.user.clone()), unit.queues[0].clone()));
         freed.extend(
             removal::end(state, unit, Ending::Done(claim.node())).into_iter().filter(|next| next.claim.is_none()),
         );
@@ -57,12 +61,11 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     clients::update(state, client, |client| client.totals.units_done += done as u64);
 
     let failed = unfinished.first().zip(failure.clone());
-    let is_down = outages::note(state, claim, failed.as_ref().map(|(id, failure)| (**id, failure)));
     put_back(state, client, &unfinished[usize::from(failed.is_some())..]);
     if let Some((unit, failure)) = failed.and_then(|(id, failure)| Some((state.units.get(client, id)?, failure))) {
         let registration = &definitions::registration(state, client, &activation.registration).clone();
         let (unit, attempt) = (StoredUnit { claim: None, ..unit }, Attempt { fence, node: claim.node(), registration });
-        if is_down && !unit.held {
+        if failure.kind == FailureKind::Unreached && outages::affects(state, claim) && !unit.held {
             wait_for_handler(state, unit, failure, attempt)
         } else {
             fail(state, unit, failure, attempt)
@@ -70,16 +73,13 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     }
 
     let mut goes_on = false;
-    if let Some((user, queue)) = last {
-        for next in freed {
-            match &claim.process {
-                Some(process) if next.queues.contains(&queue) => {
-                    goes_on |= activation::go_on(state, next, process, activation)
-                }
-                _ => readiness::settle(state, next),
+    for next in freed {
+        match (&claim.process, &last) {
+            (Some(process), Some(last)) if next.queues.contains(&last.queues[0]) => {
+                goes_on |= activation::go_on(state, next, process, activation)
             }
+            _ => readiness::settle(state, next),
         }
-        follow_ups.map(|follow_ups| sending::commit(state, Actor { client, user: &user }, follow_ups)).ok();
     }
     Ended { done, failure, goes_on }
 }

@@ -53,15 +53,31 @@ impl Answers for AwaitEmpty {
 
 impl Answers for ListUnits {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<UnitInfo, Place>, Refusal> {
-        let from = self.from.map(|place| (place.name, place.sequence));
-        // One queue's positions start at its first, past those that have been deleted.
-        let first = || {
-            state.queues.scan(client, Range::matching(&self.pattern)).next().map(|(name, queue)| (name, queue.first))
+        let places = if self.parked {
+            let parked = state.parked.scan(client, Range::all().from(self.from.as_ref().map(|place| &place.sequence)));
+            Either::Left(parked.map(|(sequence, ())| (QueueName::nameless(sequence), sequence)))
+        } else {
+            // One queue's positions start at its first, past those that have been deleted.
+            let first = || {
+                state
+                    .queues
+                    .scan(client, Range::matching(&self.pattern))
+                    .next()
+                    .map(|(name, queue)| (name, queue.first))
+            };
+            let from = self.from.map(|place| (place.name, place.sequence)).or_else(first);
+            Either::Right(
+                state
+                    .positions
+                    .scan(client, Range::matching(&self.pattern).from(from.as_ref()))
+                    .map(|(place, ())| place),
+            )
         };
-        let (table, from) = if self.parked { (&state.parked, from) } else { (&state.positions, from.or_else(first)) };
-        let places = table.scan(client, Range::matching(&self.pattern).from(from.as_ref()));
-        Ok(page(places.map(|((name, sequence), ())| (Place { name, sequence }, ())), |place, ()| {
-            let Some(unit) = state.units.get(client, &place.sequence) else { return (None, 1) };
+        Ok(page(places.map(|(name, sequence)| (Place { name, sequence }, ())), |place, ()| {
+            let unit = state.units.get(client, &place.sequence);
+            let Some(unit) = unit.filter(|unit| unit.queues.iter().any(|queue| self.pattern.matches(queue))) else {
+                return (None, 1);
+            };
             let (calls, bytes) = if self.calls { (unit.calls(state), unit.weight) } else { (Vec::new(), 0) };
             let mut info = UnitInfo { calls, ..traces::info(state, &unit) };
             // A unit in several queues is listed in each, with that one first.

@@ -1,13 +1,13 @@
 //! Notices that an HTTP handler is down, and lets one attempt at a time find out whether it is back.
 
-use quorun_api::{Failure, FailureKind, Fence, Name, Span, Target};
+use quorun_api::{Failure, FailureKind, Fence, Name, Outcome, Span, Target};
 use serde::{Deserialize, Serialize};
 
 use super::completion;
 use super::units::UnitId;
 use crate::cluster::clock::Elapsed;
 use crate::state::{ClientId, State};
-use crate::work::claims::{Claim, Runner};
+use crate::work::claims::{Activation, Claim, Runner};
 
 /// A handler is down once so many different units in a row have not reached it.
 const UNITS_IN_A_ROW: usize = 3;
@@ -56,14 +56,19 @@ pub fn started(state: &mut State, fence: Fence) {
     }
 }
 
-/// Takes note of how an attempt ended. Returns whether it failed because its handler is down.
-pub fn note(state: &mut State, claim: &Claim, failed: Option<(UnitId, &Failure)>) -> bool {
-    let (client, Runner::Handler(handler)) = (claim.client, &claim.runner) else { return false };
+/// Whether the claim's handler is down.
+pub fn affects(state: &State, claim: &Claim) -> bool {
+    matches!(&claim.runner, Runner::Handler(handler) if outage(state, claim.client, handler).is_some())
+}
+
+/// Takes note of an outcome that a node has reported. A node that is lost says nothing about its handler.
+pub fn note(state: &mut State, claim: &Claim, activation: &Activation, outcome: &Outcome) {
+    let (client, Runner::Handler(handler)) = (claim.client, &claim.runner) else { return };
+    let failed = activation.units.get(outcome.done).copied().zip(outcome.failure.as_ref());
     let is_http =
         state.handlers.of(client).get(handler).is_some_and(|handler| matches!(handler.target, Target::Http(_)));
     let Some((unit, failure)) = failed.filter(|(_, failure)| is_http && failure.kind == FailureKind::Unreached) else {
-        forget(state, client, handler);
-        return false;
+        return forget(state, client, handler);
     };
     let (probes, probe) = match state.health.of(client).get(handler).cloned().unwrap_or(Health::Doubtful(Vec::new())) {
         Health::Down(outage) => (outage.probes, outage.probe),
@@ -72,7 +77,7 @@ pub fn note(state: &mut State, claim: &Claim, failed: Option<(UnitId, &Failure)>
             if others.len() + 1 < UNITS_IN_A_ROW {
                 others.push(unit);
                 state.health.of_mut(client).put(handler.clone(), Health::Doubtful(others));
-                return false;
+                return;
             }
             others.into_iter().for_each(|other| completion::refund(state, client, other));
             (0, None)
@@ -82,7 +87,6 @@ pub fn note(state: &mut State, claim: &Claim, failed: Option<(UnitId, &Failure)>
     let next_probe = state.clock().after(pause.max(failure.retry_after.min(LONGEST_RETRY_AFTER)));
     let error = Failure::unreached(&*failure.text).text;
     state.health.of_mut(client).put(handler.clone(), Health::Down(Outage { error, probes, next_probe, probe }));
-    true
 }
 
 pub fn forget(state: &mut State, client: ClientId, handler: &Name) {

@@ -1,7 +1,5 @@
 //! Whether a unit may start. Statuses, reasons and the lanes all follow from this one rule.
 
-use std::slice;
-
 use quorun_api::{Failure, Fence, QueueName, Registration, Time};
 
 use super::units::{self, Activated, Error, Queue, StoredUnit, UnitId};
@@ -9,7 +7,8 @@ use super::{stops, sweeps, waits};
 use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Lane};
-use crate::work::placement;
+
+const MOST_LANES: usize = 256;
 
 /// In the order in which they are looked for. Those that name a queue name one of the unit's own.
 #[derive(Debug, Clone)]
@@ -97,12 +96,15 @@ pub fn registration<'a>(state: &'a State, unit: &StoredUnit) -> Option<&'a Regis
 }
 
 impl Ready<'_> {
-    pub fn lane(&self, state: &State, unit: &StoredUnit) -> Option<Lane> {
-        // It waits with a function that nobody serves, if it has one, and so is in nobody's way.
-        let unserved = |function: &&_| !placement::is_served(state, unit.client, slice::from_ref(*function));
-        let function = if unit.functions.len() > 1 { unit.functions.iter().find(unserved) } else { None };
-        let function = function.or(unit.functions.first())?.clone();
-        Some(Lane::Units { registration: self.registration.pattern.clone(), function, despite: self.despite })
+    /// Lanes are held in memory and looked at in each entry, so past a limit, units share one and take turns in it.
+    pub fn lane(&self, state: &State, unit: &StoredUnit) -> Lane {
+        let lane = |functions| Lane::Units {
+            registration: self.registration.pattern.clone(),
+            functions,
+            despite: self.despite,
+        };
+        let (own, lanes) = (lane(unit.functions.clone()), state.lanes.of(unit.client));
+        if lanes.len() < MOST_LANES || lanes.contains_key(&own) { own } else { lane([].into()) }
     }
 }
 
@@ -115,7 +117,7 @@ pub fn settle(state: &mut State, mut unit: StoredUnit) {
         let error = Error { failure, time: state.clock().wall, fence: state.next_number(), retry_at: None };
         units::set_error(state, &mut unit, Some(error));
     }
-    let lane = is_first.then(|| readiness(state, &unit, None).ok()?.lane(state, &unit)).flatten();
+    let lane = is_first.then(|| Some(readiness(state, &unit, None).ok()?.lane(state, &unit))).flatten();
     if lane.as_ref() != unit.spot.as_ref().map(|spot| &spot.lane) {
         lanes::leave(state, unit.client, unit.spot.take());
         unit.spot = lane.map(|lane| lanes::join(state, unit.client, lane, unit.id));

@@ -47,14 +47,14 @@ pub fn delete(state: &mut State, unit: StoredUnit, user: &Name, alone: bool) {
 pub fn park(state: &mut State, mut unit: StoredUnit, user: Option<&Name>) {
     let parking = Parking { time: state.clock().wall, user: user.cloned(), error: unit.error.clone() };
     let freed = units::dequeue(state, &mut unit);
-    state.parked.insert(unit.client, &(unit.queues[0].clone(), unit.id), ());
+    state.parked.insert(unit.client, &unit.id, ());
     clients::update(state, unit.client, |client| client.parked_units += 1);
     units::save(state, StoredUnit { parked: Some(Box::new(parking)), ..unit });
     freed.into_iter().for_each(|next| readiness::settle(state, next));
 }
 
 fn unpark(state: &mut State, unit: &StoredUnit) {
-    state.parked.remove(unit.client, &(unit.queues[0].clone(), unit.id));
+    state.parked.remove(unit.client, &unit.id);
     clients::update(state, unit.client, |client| client.parked_units -= 1);
 }
 

@@ -1,5 +1,6 @@
 //! A queue's status, with the reason for it and the way out.
 
+use itertools::Itertools;
 use quorun_api::{Fence, QueueInfo, QueueName, QueueStatus, Span, gist, quoted};
 
 use super::readiness::{self, Blocker, Ready};
@@ -7,8 +8,7 @@ use super::units::{Queue, StoredUnit};
 use super::{outages, stops};
 use crate::definitions;
 use crate::state::{ClientId, State};
-use crate::work::dispatch;
-use crate::work::placement::Shortage;
+use crate::work::placement::{self, Shortage};
 
 /// A healthy holder renews three times in this time.
 const NOTABLE_SILENCE: Span = Span(1500);
@@ -120,13 +120,12 @@ fn failed(state: &State, name: &QueueName, unit: &StoredUnit) -> Cause {
 }
 
 fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
-    let (lane, pattern) = (ready.lane(state, unit), &ready.registration.pattern);
-    let function = lane.as_ref().and_then(|lane| lane.function()).map(ToString::to_string).unwrap_or_default();
+    let (pattern, functions) = (&ready.registration.pattern, unit.functions.iter().take(3).join(", "));
     let group = definitions::group_name(state, unit.client, ready.registration)
         .map(|name| format!(" in group {name}"))
         .unwrap_or_default();
-    match lane.and_then(|lane| dispatch::shortage(state, unit.client, &lane)) {
-        None => Cause::ready("is about to start"),
+    match placement::for_unit(state, unit.client, ready, &unit.functions, None).err() {
+        None | Some(Shortage::Split) => Cause::ready("is about to start"),
         Some(Shortage::Scheduler) => {
             Cause::ready("waits because its client's scheduler is stopped").hint("quorun scheduler start")
         }
@@ -138,9 +137,11 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
         Some(Shortage::Node) => {
             Cause::ready(format!("has no living node{group} to run on")).hint("quorun cluster status")
         }
-        Some(Shortage::Handler) => Cause::ready(format!("has no handler and no worker{group} for function {function}"))
-            .hint(format!("start a worker, or: quorun handler set NAME --function {} -- PROGRAM", quoted(&function))),
-        Some(Shortage::Worker) => Cause::ready(format!("waits for a free worker for function {function}"))
+        Some(Shortage::Handler(function)) => Cause::ready(format!(
+            "has no handler and no worker{group} for function {function}"
+        ))
+        .hint(format!("start a worker, or: quorun handler set NAME --function {} -- PROGRAM", quoted(&function))),
+        Some(Shortage::Worker) => Cause::ready(format!("waits for a free worker for function {functions}"))
             .hint("start more workers, or raise their concurrency"),
         Some(Shortage::WorkProcess(kind)) => {
             Cause::ready(format!("waits for a free {kind} work process{group}")).hint("quorun top")

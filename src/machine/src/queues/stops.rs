@@ -75,7 +75,7 @@ impl Changes for StopQueues {
         let from = if self.drain { state.next_number() } else { 0 };
         stops.push(Stop { user: actor.user.clone(), time: state.clock().wall, reason: self.reason, from });
         state.stops.of_mut(actor.client).put(self.pattern.clone(), stops);
-        waits::release_ended(state);
+        waits::release_stopped(state, actor.client);
         sweeps::begin(state, actor.client, self.pattern, Action::Stop, Default::default())
     }
 }
@@ -111,7 +111,7 @@ impl Changes for RestartQueues {
             Default::default(),
             Swept { lifted, stops, ..Swept::default() },
         );
-        waits::release_ended(state);
+        waits::release_stopped(state, client);
         swept
     }
 }

@@ -16,7 +16,7 @@ use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
 /// About the rows that one step may touch.
-pub const BUDGET: usize = 400;
+const BUDGET: usize = 400;
 
 /// How long the counts of an ended sweep are kept for the one who waits for them.
 const KEPT: Span = Span::minutes(10);
@@ -79,7 +79,9 @@ pub fn begin_with(
     let mut sweep = Sweep::new(state, pattern, action, filter, counts);
     let refusal = step(state, client, &mut sweep);
     let counts = sweep.counts.clone();
-    match refusal.filter(|_| sweep.pattern.is_exact() && sweep.action.may_be_refused() && counts.changed == 0) {
+    match refusal.filter(|_| {
+        sweep.pattern.is_exact() && sweep.action.may_be_refused() && counts.changed == 0 && counts.pending.is_none()
+    }) {
         Some(refusal) => return Err(refusal),
         None if counts.pending.is_some() => keep(state, client, sweep),
         None => {}
@@ -154,18 +156,15 @@ fn step(state: &mut State, client: ClientId, sweep: &mut Sweep) -> Option<Refusa
     refusal
 }
 
-/// One more than a step can visit. For a queue, the unit is 0.
+/// One more than a step can visit. For a queue, the unit is 0. A parked unit stands in a nameless queue.
 fn upcoming(state: &State, client: ClientId, sweep: &Sweep) -> Vec<(QueueName, UnitId)> {
     let range = Range::matching(&sweep.pattern);
     let from = sweep.next.as_ref().map(|(queue, _)| queue);
     let names = match sweep.source() {
+        // In the order in which they were sent, whatever their queues, so that a restore keeps it in each.
         Source::Parked => {
-            return state
-                .parked
-                .scan(client, range.from(sweep.next.as_ref()))
-                .map(|(place, ())| place)
-                .take(BUDGET + 1)
-                .collect();
+            let parked = state.parked.scan(client, Range::all().from(sweep.next.as_ref().map(|(_, unit)| unit)));
+            return parked.map(|(unit, ())| (QueueName::nameless(unit), unit)).take(BUDGET + 1).collect();
         }
         Source::Failed => Either::Left(state.failed.scan(client, range.from(from)).map(|(name, ())| name)),
         Source::Queues => Either::Right(state.queues.scan(client, range.from(from)).map(|(name, _)| name)),

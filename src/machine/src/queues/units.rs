@@ -13,7 +13,6 @@ use super::removal::Parking;
 use super::{tids, waits};
 use crate::cluster::clients;
 use crate::cluster::clock::{Clock, Elapsed};
-use crate::state::key::Range;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Spot};
 
@@ -24,6 +23,9 @@ pub type UnitId = u64;
 pub struct Queue {
     pub first: UnitId,
     pub depth: u64,
+    /// The counter when `first` last changed, which tells whether that was before or after a sweep's command.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub advanced: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub activated: Activated,
     /// How many of its units are being edited.
@@ -167,7 +169,7 @@ pub fn positions<'a>(
     queue: &QueueName,
     from: UnitId,
 ) -> impl Iterator<Item = UnitId> + use<'a> {
-    state.positions.scan(client, Range::under(queue).from(&(queue.clone(), from))).map(|((_, id), ())| id)
+    state.positions.scan(client, state.numbered(queue, from)).map(|((_, id), ())| id)
 }
 
 pub fn save(state: &mut State, unit: StoredUnit) {
@@ -220,6 +222,7 @@ pub fn dequeue(state: &mut State, unit: &mut StoredUnit) -> Vec<StoredUnit> {
         queue.depth -= 1;
         if queue.first == id {
             queue.first = positions(state, client, name, id + 1).next().unwrap_or(id);
+            queue.advanced = state.last_number();
             queue.flow.count(state.clock());
             advanced.push(queue.first);
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use quorun_api::{Pattern, QueueName, Refusal, RestartQueues, limits};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::readiness::{self, Blocker};
 use super::units::{self, UnitId};
@@ -13,6 +14,7 @@ use crate::state::{ClientId, State};
 
 /// How far a chain of queues that wait for each other is followed.
 pub const LONGEST_CHAIN: usize = 100;
+const REVIEWED_AT_ONCE: usize = 8;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Wait {
@@ -72,16 +74,31 @@ pub fn queue_emptied(state: &mut State, client: ClientId, queue: &QueueName) {
     ended.collect::<Vec<_>>().into_iter().for_each(|held| release(state, client, held));
 }
 
-/// Ends the waits for a queue that has been stopped, or that cannot move before the waiting one does.
-pub fn release_ended(state: &mut State) {
-    let waits = state.waits.iter().map(|(client, held, wait)| (client, held.clone(), wait.clone())).collect::<Vec<_>>();
-    for (client, held, wait) in waits {
-        let first = state.queues.get(client, &wait.after).map_or(0, |queue| queue.first);
-        let is_stopped = wait.till_stop && stops::holding(state, client, &wait.after, first).next().is_some();
-        if is_stopped || needs(state, client, wait.after, &held) {
+/// Ends the waits that last only until their queue is stopped, if it is.
+pub fn release_stopped(state: &mut State, client: ClientId) {
+    let ended =
+        state.waits.of(client).iter().filter(|(_, wait)| wait.till_stop && is_stopped(state, client, &wait.after));
+    ended.map(|(held, _)| held.clone()).collect::<Vec<_>>().into_iter().for_each(|held| release(state, client, held));
+}
+
+/// Ends waits for a queue that cannot move before the waiting one does, or whose draining stop has taken hold. Each
+/// call looks at a few, which a hash of the time picks, since a chain can be long.
+pub fn review(state: &mut State) {
+    let count = state.waits.iter().count();
+    let Some(start) = xxh3_64(&state.clock().elapsed.to_be_bytes()).checked_rem(count as u64) else { return };
+    let some = state.waits.iter().chain(state.waits.iter()).skip(start as usize).take(count.min(REVIEWED_AT_ONCE));
+    for (client, held, wait) in
+        some.map(|(client, held, wait)| (client, held.clone(), wait.clone())).collect::<Vec<_>>()
+    {
+        if (wait.till_stop && is_stopped(state, client, &wait.after)) || needs(state, client, wait.after, &held) {
             release(state, client, held);
         }
     }
+}
+
+fn is_stopped(state: &State, client: ClientId, queue: &QueueName) -> bool {
+    let first = state.queues.get(client, queue).map_or(0, |queue| queue.first);
+    stops::holding(state, client, queue, first).next().is_some()
 }
 
 /// Whether `queue`'s first unit, or one that it is waiting for, is held by the wait on `held`.

@@ -64,6 +64,8 @@ pub fn prefix(tag: u8, client: ClientId) -> Vec<u8> {
 pub struct Range {
     pub(super) within: Vec<u8>,
     pub(super) from: Vec<u8>,
+    /// The store is known to have none of them.
+    pub(super) unwritten: bool,
 }
 
 impl Range {
@@ -81,7 +83,7 @@ impl Range {
     /// The keys whose first part is a name that matches.
     pub fn matching(pattern: &Pattern) -> Self {
         let within = pattern.stem().bytes().chain(pattern.is_exact().then_some(0)).collect();
-        Self { within, from: Vec::new() }
+        Self { within, ..Self::all() }
     }
 
     /// Starts at a known key. Without one, the store may have to step over many deleted rows.

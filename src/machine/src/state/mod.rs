@@ -32,6 +32,7 @@ use crate::queues::waits::Wait;
 use crate::work::claims::{Claim, Load};
 use crate::work::lanes::{Lane, Line};
 use crate::work::pacing::Pace;
+use key::{Key, Range};
 use resident::{PerClient, Resident};
 use store::{Store, Write};
 use table::Table;
@@ -59,6 +60,8 @@ macro_rules! tables {
             pub load: Load,
             pub wakeups: BTreeSet<Wakeup>,
             deleted_clients: Vec<ClientId>,
+            /// The counter at the last write.
+            written: u64,
         }
 
         impl State {
@@ -66,7 +69,7 @@ macro_rules! tables {
 
             fn open_tables(store: &Arc<dyn Store>, globals: Globals) -> Self {
                 let (load, wakeups, deleted_clients) = Default::default();
-                Self { $($name: Stored::open($tag, store),)* globals, load, wakeups, deleted_clients }
+                Self { $($name: Stored::open($tag, store),)* written: globals.counter, globals, load, wakeups, deleted_clients }
             }
 
             pub fn unwritten_rows(&self) -> usize {
@@ -118,8 +121,7 @@ tables! {
     37 swept: PerClient<u64, (Elapsed, Swept)>,
     38 stops: PerClient<Pattern, Vec<Stop>>,
     39 waits: PerClient<Pattern, Wait>,
-    /// The parked units, by their first queue.
-    40 parked: Table<(QueueName, UnitId), ()>,
+    40 parked: Table<UnitId, ()>,
     41 traces: Table<Tid, Trace>,
     42 edits: Table<(Tid, Fence), Edit>,
     /// Of the HTTP handlers that have lately not been reached.
@@ -152,6 +154,16 @@ impl State {
         self.globals.counter
     }
 
+    /// The keys that are `first` and a number of the counter, from `number` on. Busy queues and lanes ask for recent
+    /// ones, and so need not seek in the store.
+    pub fn numbered<K: Key + Clone>(&self, first: &K, number: u64) -> Range {
+        Range { unwritten: number > self.written, ..Range::under(first).from(&(first.clone(), number)) }
+    }
+
+    pub fn last_number(&self) -> u64 {
+        self.globals.counter
+    }
+
     pub fn next_run(&mut self) -> RunId {
         self.globals.runs += 1;
         self.globals.runs
@@ -164,6 +176,7 @@ impl State {
     pub fn take_writes(&mut self) -> Vec<Write> {
         let mut writes = vec![Write::put(GLOBALS.to_vec(), &self.globals)];
         self.take_table_writes(&mut writes);
+        self.written = self.globals.counter;
         for client in self.deleted_clients.drain(..) {
             let rows = |tag: &u8| Write::DeleteRange(key::prefix(*tag, client), key::prefix(*tag, client + 1));
             writes.extend(Self::TAGS.iter().map(rows));

@@ -66,7 +66,7 @@ impl<K: Key, V: Clone + Serialize + DeserializeOwned> Table<K, V> {
         let prefix = key::prefix(self.tag, client);
         let end = key::successor([&prefix[..], &range.within].concat());
         let start = [prefix, range.within.max(range.from)].concat().min(end.clone());
-        let stored = self.store.scan(&start, &end);
+        let stored = (!range.unwritten).then(|| self.store.scan(&start, &end)).into_iter().flatten();
         let merged = self.changes.range(start..end).merge_join_by(stored, |(changed, _), (key, _)| (*changed).cmp(key));
         merged.filter_map(|rows| match rows {
             EitherOrBoth::Left((key, change)) | EitherOrBoth::Both((key, change), _) => {

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::slice;
 
 use quorun_api::{Class, Mode};
 
@@ -49,7 +48,11 @@ fn rank(state: &State, client: ClientId, lane: &Lane) -> Option<Rank> {
 
 pub fn start_ready_work(state: &mut State) {
     let ranked = |state: &State, client, lane: Lane| Some(Reverse((rank(state, client, &lane)?, client, lane)));
-    let open = state.lanes.iter().filter(|(client, lane, _)| shortage(state, *client, lane).is_none());
+    // The units of a split or shared lane are looked at one by one.
+    let open = state
+        .lanes
+        .iter()
+        .filter(|(client, lane, _)| matches!(shortage(state, *client, lane), None | Some(Shortage::Split)));
     let mut open: BinaryHeap<_> = open.filter_map(|(client, lane, _)| ranked(state, client, lane.clone())).collect();
     let mut stale = 0;
 
@@ -91,10 +94,10 @@ fn take_turn(state: &mut State, client: ClientId, lane: &Lane) {
 /// Why nothing in a lane can start now.
 pub fn shortage(state: &State, client: ClientId, lane: &Lane) -> Option<Shortage> {
     match lane {
-        Lane::Units { registration, function, despite } => {
+        Lane::Units { registration, functions, despite } => {
             let ready =
                 Ready { registration: definitions::registration(state, client, registration), despite: *despite };
-            placement::for_unit(state, client, &ready, slice::from_ref(function), None).err()
+            placement::for_unit(state, client, &ready, functions, None).err()
         }
         Lane::Runs { node, .. } => placement::for_run(state, node.as_ref()).err(),
     }

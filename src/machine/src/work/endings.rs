@@ -4,7 +4,7 @@ use quorun_api::{Failure, Fence, Outcome, WorkerId};
 
 use super::claims::{self, Activation, Claim, Runner, Work};
 use crate::jobs::{activations, runs};
-use crate::queues::{completion, edits};
+use crate::queues::{completion, edits, outages};
 use crate::state::State;
 
 /// An outcome whose claim has ended is a resend or a stale owner's. It changes nothing.
@@ -18,6 +18,7 @@ pub fn report(state: &mut State, worker: Option<WorkerId>, outcome: Outcome) {
         && let Some(claim) = claims::release(state, outcome.fence)
         && let Work::Units(activation) = &claim.work
     {
+        outages::note(state, &claim, activation, &outcome);
         end_task(state, &claim, activation, outcome);
     }
 }

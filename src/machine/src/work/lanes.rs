@@ -2,19 +2,20 @@
 //!
 //! All that is in one lane needs the same things. So if its first cannot start, none can, and it holds up no other.
 
+use std::sync::Arc;
+
 use quorun_api::{Class, Name, Pattern};
 use serde::{Deserialize, Serialize};
 
-use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
-    /// The first units of queues. `despite` is the stop of the scheduler that they were activated in spite of, or 0.
+    /// The first units of queues. With no functions, it holds those that found no lane of their own. `despite` is the stop of the scheduler that they were activated in spite of, or 0.
     Units {
         registration: Pattern,
-        function: Name,
+        functions: Arc<[Name]>,
         despite: u64,
     },
     Runs {
@@ -24,8 +25,8 @@ pub enum Lane {
 }
 
 impl Lane {
-    pub fn function(&self) -> Option<&Name> {
-        if let Self::Units { function, .. } = self { Some(function) } else { None }
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Units { functions, .. } if functions.is_empty())
     }
 }
 
@@ -64,7 +65,7 @@ pub fn leave(state: &mut State, client: ClientId, spot: Option<Spot>) {
         return;
     }
     if ticket == line.first {
-        let next = state.waiting.scan(client, Range::under(&line.id).from(&(line.id, ticket + 1))).next();
+        let next = state.waiting.scan(client, state.numbered(&line.id, ticket + 1)).next();
         line.first = next.map_or(ticket, |((_, ticket), _)| ticket);
     }
     state.lanes.of_mut(client).put(lane, line);

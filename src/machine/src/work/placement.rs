@@ -20,7 +20,10 @@ pub enum Shortage {
     Rate,
     /// None of the nodes that may run it is alive.
     Node,
-    Handler,
+    /// Nothing serves this function.
+    Handler(Name),
+    /// Each function has a handler, and none has them all.
+    Split,
     HandlerDown(Name),
     /// The workers that serve it are at their concurrency.
     Worker,
@@ -51,7 +54,12 @@ pub fn for_unit(
     pacing::check_caps(state, client, ready.registration)?;
     let (kind, group) = (ready.registration.mode, definitions::group_name(state, client, ready.registration));
     let nodes = living(state, only_node, group.and_then(|name| state.groups.get(name)))?;
-    if let Some(handler) = functions.first().and_then(|function| definitions::handler_of(state, client, function)) {
+    if functions.len() > 1 && !is_served(state, client, functions) {
+        let unserved = functions.chunks(1).find(|function| !is_served(state, client, function));
+        return Err(unserved.map_or(Shortage::Split, |function| Shortage::Handler(function[0].clone())));
+    }
+    let Some(function) = functions.first() else { return Err(Shortage::Split) };
+    if let Some(handler) = definitions::handler_of(state, client, function) {
         if !outages::admits(state, client, handler) {
             return Err(Shortage::HandlerDown(handler.clone()));
         }
@@ -59,7 +67,7 @@ pub fn for_unit(
         return Ok(Seat { process, runner: Runner::Handler(handler.clone()) });
     }
 
-    let mut shortage = Shortage::Handler;
+    let mut shortage = Shortage::Handler(function.clone());
     let with_free_worker = nodes.filter_map(|node| {
         let offers = offers(state, client, node).filter(|offer| serves(offer, functions));
         let loads =

@@ -145,3 +145,29 @@ fn finding_the_first_unit_steps_over_none_that_have_passed() {
     assert!(store.deleted.lock().len() > 6000);
     assert_eq!(store.crossed.load(Ordering::Relaxed), 0);
 }
+
+#[test]
+fn a_function_name_for_each_queue_does_not_fill_memory_and_all_run() {
+    let mut rig = rig();
+    register(&mut rig, "*");
+    let unit = |number| {
+        let call = Call { function: parse(format!("ship_{number}")), payload: Payload::Json("1".into()) };
+        Unit { calls: vec![call], queues: vec![parse(format!("Q{number}"))], ..Unit::default() }
+    };
+    rig.call(SendUnits { transactions: vec![(0..1000).map(unit).collect()] }).unwrap();
+    send(&mut rig, ["served".to_owned()].into_iter());
+    rig.elapse(Span::seconds(10));
+    assert_eq!(running(&rig), ["served"]);
+    rig.reopen();
+    let lanes = 8;
+    assert!(rig.store.scan(&[lanes], &[lanes + 1]).count() < 300);
+
+    let handler = Handler {
+        name: parse("ship"),
+        functions: vec![parse("ship*")],
+        target: Target::Command(vec!["true".to_owned()]),
+    };
+    rig.call(Apply::set(Definition::Handler(handler))).unwrap();
+    while report(&mut rig, None) {}
+    assert_eq!(rig.call(AwaitEmpty { pattern: Pattern::ALL }), Ok(()));
+}

@@ -79,6 +79,9 @@ impl Channel {
 
     pub async fn send(&self, message: &impl Serialize, files: &[OwnedFd]) -> io::Result<()> {
         let (bytes, files) = (encode(message), files.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        if bytes.len() > LARGEST_MESSAGE {
+            return Err(io::ErrorKind::ArgumentListTooLong.into());
+        }
         let send = || {
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
             let mut control = SendAncillaryBuffer::new(&mut space);

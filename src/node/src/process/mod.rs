@@ -1,6 +1,7 @@
 //! Child processes, as the node sees them. The [`warden`] starts and ends them.
 
 mod channel;
+mod survivors;
 pub mod warden;
 
 use std::collections::HashMap;
@@ -50,9 +51,13 @@ impl Warden {
             (Self { channel: Arc::new(Channel::new(ours)?), children: Arc::default() }, Vec::new());
         warden.channel.receive::<Notice>(&mut buffer).await.context("the warden did not start")?;
         let Self { channel, children } = warden.clone();
+        let lock = lock.to_owned();
         let watch = async move {
             while let Ok((Notice::Ended(fence, exit), _)) = channel.receive(&mut buffer).await {
                 children.lock().remove(&fence).map(|child| child.send(exit));
+            }
+            if let Err(error) = survivors::kill(&lock).await {
+                tracing::warn!("cannot look for the warden's processes: {error}");
             }
             anyhow!("the warden has ended ({})", process.wait().await.map_or_else(|e| e.to_string(), |s| s.to_string()))
         };

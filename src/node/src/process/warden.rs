@@ -20,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::channel::{Channel, Launch, Notice, Order};
+use super::survivors;
 use crate::lease::uptime;
 
 struct Child {
@@ -34,6 +35,7 @@ struct Child {
 struct Children {
     running: HashMap<Pid, Child>,
     lease_start: Duration,
+    mark: String,
     /// Told only once their descendants are gone too.
     ended: Vec<Notice>,
     outbox: VecDeque<Notice>,
@@ -42,11 +44,14 @@ struct Children {
 /// Its stdin is the socket to the node. It must run on the main thread of a process that has no other children.
 pub async fn run(lock: &Path) -> io::Result<()> {
     let channel = Channel::new(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let lock = File::create(lock)?;
-    lock.lock()?;
+    let held = File::options().create(true).append(true).open(lock)?;
+    held.lock()?;
+    survivors::kill(lock).await?;
+    let mark = survivors::new_mark(lock)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     let (mut deaths, mut terminate) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-    let (mut children, mut buffer) = (Children { outbox: [Notice::Ready].into(), ..Children::default() }, Vec::new());
+    let (mut children, mut buffer) =
+        (Children { outbox: [Notice::Ready].into(), mark, ..Children::default() }, Vec::new());
 
     loop {
         let next_kill = children.enforce_deadlines().map(|at| at.saturating_sub(uptime()));
@@ -87,7 +92,7 @@ impl Children {
             Order::Spawn(launch) if uptime() >= self.lease_start.saturating_add(launch.lost_after) => {
                 self.outbox.push_back(Notice::Ended(launch.fence, None));
             }
-            Order::Spawn(launch) => match spawn(&launch, files) {
+            Order::Spawn(launch) => match spawn(&launch, &self.mark, files) {
                 Ok(pid) => {
                     let Launch { fence, lost_after, .. } = launch;
                     self.running.insert(pid, Child { fence, lost_after, kill_at: None, killed: false, lapsed: false });
@@ -139,11 +144,11 @@ impl Children {
 }
 
 #[allow(unsafe_code)]
-fn spawn(launch: &Launch, files: Vec<OwnedFd>) -> io::Result<Pid> {
+fn spawn(launch: &Launch, mark: &str, files: Vec<OwnedFd>) -> io::Result<Pid> {
     let [stdin, stdout, stderr] = files.try_into().map_err(|_| io::Error::other("too many open files"))?;
     let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(launch.variables.clone()).process_group(0);
+    command.args(arguments).env_clear().envs(launch.variables.clone()).env(survivors::VARIABLE, mark).process_group(0);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     // SAFETY: between fork and exec, this makes only system calls, and takes no lock and no memory.
     unsafe {

@@ -217,6 +217,8 @@ impl World {
         self.rig.call(RestartQueues { force: true, ..RestartQueues::new(Pattern::ALL) }).unwrap();
         self.model.restart(&client, &Pattern::ALL, true);
         self.observe();
+        self.rig.call(ActivateQueues::new(Pattern::ALL)).unwrap();
+        self.observe();
         for tid in self.model.parked.keys().cloned().collect_vec() {
             if self.rig.call(RestoreUnit { tid: tid.clone() }).is_ok() {
                 self.model.on_hold.remove(&tid);
