@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use quorun_api::{
     Call, ConfirmTids, DeleteUnit, EndHold, HoldUnit, ListTids, Operation, ParkUnit, Payload, RestoreUnit, RetryUnit,
-    ShowUnit, Span, Tid, TidInfo, TraceUnit, UnitInfo,
+    ShowUnit, Span, Tid, TidInfo, TraceUnit, UnitInfo, gist,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
@@ -64,7 +64,7 @@ pub const COLUMNS: &[Column<UnitInfo>] = &[
     ("STATUS", |unit| unit.status.to_string()),
     ("FUNCTION", |unit| brief(&joined(&unit.functions, " "))),
     ("SENT", |unit| optional(&unit.sent)),
-    ("ERROR", |unit| brief(&optional(&unit.error))),
+    ("ERROR", |unit| brief(&optional(&unit.error.as_deref().map(gist)))),
     ("CALLS", |unit| brief(&calls(&unit.calls))),
 ];
 
@@ -82,8 +82,14 @@ const FIELDS: &[Column<UnitInfo>] = &[
     ("attempts", |unit| optional(&(unit.attempts > 0).then_some(unit.attempts))),
     ("failures", |unit| {
         let line = |failed: &quorun_api::FailedAttempt| {
-            let gist = quorun_api::gist(&failed.error);
-            format!("{}. {} {} {}: {gist}", failed.attempt, failed.time, optional(&failed.node), failed.status)
+            format!(
+                "{}. {} {} {}: {}",
+                failed.attempt,
+                failed.time,
+                optional(&failed.node),
+                failed.status,
+                failed.error
+            )
         };
         joined(unit.failures.iter().map(line), "\n")
     }),

@@ -116,6 +116,11 @@ impl<M: Machine> Applier<M> {
         Arc::strong_count(&self.shared.transfers) > 1
     }
 
+    pub async fn reclaim_disk(&self) -> io::Result<()> {
+        let db = self.lock().await.db.clone();
+        blocking(move || db.reclaim()).await
+    }
+
     pub fn wait(&self) -> Waiter<'_, M> {
         let (id, (sender, answer)) = (fastrand::u64(..), oneshot::channel());
         self.shared.waiters.lock().insert(id, sender);
@@ -274,6 +279,9 @@ impl<M: Machine> RaftSnapshotBuilder<Types> for Applier<M> {
     type SnapshotData = Checkpoint;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        self.get_current_snapshot().await?.ok_or_else(|| io::Error::other("nothing has been applied"))
+        let (db, meta) = self.with_written(|state, _| Ok((state.db.clone(), state.progress.clone()))).await?;
+        blocking(move || db.flush()).await?;
+        // openraft takes only the position from this. It asks for the current snapshot when it has one to send.
+        Ok(Snapshot { meta, snapshot: Checkpoint::new(self.folder(), Arc::default())? })
     }
 }

@@ -114,6 +114,7 @@ impl<M: Machine> Replica<M> {
     pub async fn run(&self) -> io::Error {
         let stopped = tokio::select! {
             never = self.propose_forever() => match never {},
+            error = self.reclaim_disk_forever() => return error,
             stopped = self.watch_leader() => stopped,
             stopped = self.keep_log_short() => stopped,
         };

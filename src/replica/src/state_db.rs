@@ -8,7 +8,10 @@ use std::sync::{Arc, mpsc};
 use std::{io, iter, thread};
 
 use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{BlockBasedOptions, Cache, DB, DBCompressionType, Options, ReadOptions, WriteBatch, WriteOptions};
+use rocksdb::{
+    BlockBasedOptions, BottommostLevelCompaction, Cache, CompactOptions, DB, DBCompressionType, LiveFile, Options,
+    ReadOptions, WriteBatch, WriteOptions,
+};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::types::{self, SnapshotMeta};
@@ -60,8 +63,8 @@ impl StateDb {
         options.set_max_write_buffer_number(3);
         options.set_max_open_files(512);
         options.set_keep_log_file_num(2);
-        // Queues delete nearly all that they write. Files that are mostly deletions are compacted, which frees the disk.
-        options.add_compact_on_deletion_collector_factory(10_000, 5_000, 0.3);
+        // For what `reclaim` misses: a few large rows that were deleted among many small ones that stay.
+        options.set_periodic_compaction_seconds(24 * 3600);
         Ok(Self(Arc::new(DB::open(&options, path).map_err(io::Error::other)?)))
     }
 
@@ -111,6 +114,21 @@ impl StateDb {
     /// Makes all that has been written durable.
     pub(crate) fn flush(&self) -> io::Result<()> {
         self.0.flush().map_err(io::Error::other)
+    }
+
+    /// Gives back the disk of deleted rows, once they are about a third of all. So the cost for each deletion is the
+    /// same with any backlog. RocksDB's own trigger looks at single files, and each flush of a busy queue would make
+    /// it rewrite a backlog that lies still.
+    pub(crate) fn reclaim(&self) -> io::Result<()> {
+        let files = self.0.live_files().map_err(io::Error::other)?;
+        let sum = |count: fn(&LiveFile) -> u64| files.iter().map(count).sum::<u64>();
+        if 4 * sum(|file| file.num_deletions) > sum(|file| file.num_entries) {
+            let mut options = CompactOptions::default();
+            options.set_exclusive_manual_compaction(false);
+            options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+            self.0.compact_range_opt(None::<&[u8]>, None::<&[u8]>, &options);
+        }
+        Ok(())
     }
 
     /// Flushes, and links the files into a new folder.

@@ -1,5 +1,6 @@
-//! A member's background duties: following the leadership, and keeping the log short.
+//! A member's background duties: following the leadership, keeping the log short, and giving disk back.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
@@ -9,6 +10,7 @@ use crate::types::{Leader, Types};
 use crate::{Machine, Replica};
 
 const CHECK_EVERY: Duration = Duration::from_millis(500);
+const RECLAIM_EVERY: Duration = Duration::from_secs(30);
 /// A few bytes of log can delete a whole backlog. Its disk returns only once the state has been flushed.
 const SNAPSHOT_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
@@ -32,6 +34,15 @@ impl<M: Machine> Replica<M> {
             }
             if server.changed().await.is_err() {
                 return Fatal::Stopped;
+            }
+        }
+    }
+
+    pub(crate) async fn reclaim_disk_forever(&self) -> io::Error {
+        loop {
+            tokio::time::sleep(RECLAIM_EVERY).await;
+            if let Err(error) = self.applier.reclaim_disk().await {
+                return error;
             }
         }
     }

@@ -145,6 +145,7 @@ pub struct FailedAttempt {
     pub time: Time,
     pub node: Option<Name>,
     pub status: QueueStatus,
+    /// Shortened to one line.
     pub error: String,
 }
 

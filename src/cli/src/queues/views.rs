@@ -1,6 +1,6 @@
 //! How queues, and what is done to them, are shown to people.
 
-use quorun_api::{ErrorGroup, OnExhausted, Pattern, QueueInfo, Registration, Span, StopInfo, Swept, quoted};
+use quorun_api::{ErrorGroup, OnExhausted, Pattern, QueueInfo, Registration, Span, StopInfo, Swept, gist, quoted};
 
 use crate::output::{self, Column, brief, count, joined, optional};
 
@@ -33,7 +33,7 @@ pub const QUEUES: &[Column<QueueInfo>] = &[
     ("DEPTH", |queue| queue.depth.to_string()),
     ("AGE", |queue| optional(&queue.age.map(Span::rounded))),
     ("DRAINS IN", |queue| optional(&queue.drains_in.map(Span::rounded))),
-    ("WHY", |queue| brief(queue.error.as_ref().unwrap_or(&queue.reason))),
+    ("WHY", |queue| brief(&gist(queue.error.as_ref().unwrap_or(&queue.reason)))),
 ];
 
 pub const QUEUE: &[Column<QueueInfo>] = &[
@@ -65,7 +65,7 @@ const ERRORS: &[Column<ErrorGroup>] = &[
     ("STATUS", |group| group.status.to_string()),
     ("FUNCTION", |group| optional(&group.function)),
     ("EXAMPLE", |group| group.example.to_string()),
-    ("ERROR", |group| brief(&quorun_api::gist(&group.error))),
+    ("ERROR", |group| brief(&gist(&group.error))),
 ];
 
 pub fn errors(groups: &[ErrorGroup], pattern: &Pattern) -> String {

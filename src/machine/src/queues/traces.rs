@@ -1,6 +1,6 @@
 //! What has become of a unit: its failed attempts, and for a while, how it ended.
 
-use quorun_api::{FailedAttempt, Keep, Name, Refusal, ShowUnit, Tid, TraceUnit, UnitInfo, UnitStatus};
+use quorun_api::{FailedAttempt, Keep, Name, Refusal, ShowUnit, Tid, TraceUnit, UnitInfo, UnitStatus, gist};
 use serde::{Deserialize, Serialize};
 
 use super::removal::Ending;
@@ -13,7 +13,6 @@ use crate::operations::{Actor, Answers};
 use crate::state::{ClientId, State};
 
 const FAILURES_KEPT: usize = 10;
-const FAILURE_BYTES: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Trace {
@@ -22,13 +21,12 @@ pub struct Trace {
 }
 
 pub fn note_failure(unit: &mut StoredUnit, error: &Error, node: Option<&Name>) {
-    let text = &error.failure.text;
     let error = FailedAttempt {
         attempt: unit.attempt,
         time: error.time,
         node: node.cloned(),
         status: error.status(),
-        error: text[..text.floor_char_boundary(FAILURE_BYTES)].to_owned(),
+        error: gist(&error.failure.text),
     };
     unit.failures.push(error);
     unit.failures.drain(..unit.failures.len().saturating_sub(FAILURES_KEPT));
