@@ -42,7 +42,7 @@ throughput "with no backlog"
 quorun queue register 'ORDER_*' >/dev/null
 units | timed "send" quorun send --file - 2>/dev/null
 # RocksDB is still compacting what was sent.
-sleep 20
+sleep 60
 usage "filled"
 for order in 7 $((queues / 2)) $((queues - 1)); do timed "queue show" quorun queue show "ORDER_$order"; done
 # At a million queues, each of these prefixes covers 1,111: a page and a little more.
