@@ -107,9 +107,28 @@ impl Connection {
 
     /// Carries out an action on queues, and waits for its last step.
     pub async fn sweep(&self, action: impl Operation<Reply = Swept>) -> Result<Swept, Error> {
-        match self.call(action).await? {
-            Swept { pending: Some(sweep), .. } => self.wait(AwaitSweep { sweep }, None).await,
-            swept => Ok(swept),
+        self.sweep_with_progress(action, |_| {}).await
+    }
+
+    /// Like [`Connection::sweep`], and says now and then how far the action is.
+    pub async fn sweep_with_progress(
+        &self,
+        action: impl Operation<Reply = Swept>,
+        mut progress: impl FnMut(String),
+    ) -> Result<Swept, Error> {
+        let swept = self.call(action).await?;
+        let Some(sweep) = swept.pending else { return Ok(swept) };
+        loop {
+            match self.ask(&AwaitSweep { sweep }.into_request(), HOLD, self.patience).await {
+                Ok(ended) => return decode(&ended),
+                Err(Error { kind: RefusalKind::NotYet, message, .. }) => progress(message),
+                Err(error) => {
+                    return Err(Error {
+                        message: format!("the action has begun, and goes on in the cluster: {error}"),
+                        ..error
+                    });
+                }
+            }
         }
     }
 

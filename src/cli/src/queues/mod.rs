@@ -3,20 +3,17 @@
 mod pull;
 mod views;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use quorun_api::{
-    ActivateQueues, Apply, AwaitEmpty, AwaitSweep, Definition, DefinitionKey, DefinitionKind, DeleteQueues,
-    ExplainQueue, Filter, ListDefinitions, ListErrors, ListQueues, ListStops, ListUnits, Operation, ParkFailed,
-    Pattern, Refusal, RefusalKind, Registration, RestartQueues, RestoreParked, RetryQueues, ShowQueue, Span,
-    StopQueues, Swept, quoted,
+    ActivateQueues, Apply, AwaitEmpty, Definition, DefinitionKey, DefinitionKind, DeleteQueues, ExplainQueue, Filter,
+    ListDefinitions, ListErrors, ListQueues, ListStops, ListUnits, Operation, ParkFailed, Pattern, Registration,
+    RestartQueues, RestoreParked, RetryQueues, ShowQueue, Span, StopQueues, Swept, quoted,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
 
 use crate::output::{self, Confirm, Output, count, optional};
 use crate::units;
-
-const PROGRESS_EVERY: std::time::Duration = std::time::Duration::from_millis(300);
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -164,16 +161,6 @@ impl Verb {
 
 /// Carries out an action, and shows its progress until its last step.
 async fn sweep(quorun: &Connection, action: impl Operation<Reply = Swept>) -> Result<Swept> {
-    let swept = quorun.call(action).await?;
-    let Some(sweep) = swept.pending else { return Ok(swept) };
     let spinner = output::spinner();
-    loop {
-        match quorun.wait(AwaitSweep { sweep }, Some(PROGRESS_EVERY)).await {
-            Ok(swept) => return Ok(swept),
-            Err(Refusal { kind: RefusalKind::NotYet, message, .. }) => spinner.set_message(message),
-            Err(refusal) => {
-                bail!(anyhow::Error::from(refusal).context("the action has begun, and goes on in the cluster"))
-            }
-        }
-    }
+    Ok(quorun.sweep_with_progress(action, |so_far| spinner.set_message(so_far)).await?)
 }

@@ -70,15 +70,17 @@ fn check_no_cycle(state: &State, client: ClientId, pattern: &Pattern, after: &Qu
 }
 
 pub fn queue_emptied(state: &mut State, client: ClientId, queue: &QueueName) {
-    let ended = state.waits.of(client).iter().filter(|(_, wait)| wait.after == *queue).map(|(held, _)| held.clone());
-    ended.collect::<Vec<_>>().into_iter().for_each(|held| release(state, client, held));
+    release_where(state, client, |_, wait| wait.after == *queue);
 }
 
 /// Ends the waits that last only until their queue is stopped, if it is.
 pub fn release_stopped(state: &mut State, client: ClientId) {
-    let ended =
-        state.waits.of(client).iter().filter(|(_, wait)| wait.till_stop && is_stopped(state, client, &wait.after));
-    ended.map(|(held, _)| held.clone()).collect::<Vec<_>>().into_iter().for_each(|held| release(state, client, held));
+    release_where(state, client, |state, wait| is_ended_by_stop(state, client, wait));
+}
+
+fn release_where(state: &mut State, client: ClientId, has_ended: impl Fn(&State, &Wait) -> bool) {
+    let ended = state.waits.of(client).iter().filter(|(_, wait)| has_ended(state, wait)).map(|(held, _)| held.clone());
+    ended.collect::<Vec<_>>().into_iter().for_each(|held| release(state, client, held));
 }
 
 /// Ends waits for a queue that cannot move before the waiting one does, or whose draining stop has taken hold. Each
@@ -90,15 +92,15 @@ pub fn review(state: &mut State) {
     for (client, held, wait) in
         some.map(|(client, held, wait)| (client, held.clone(), wait.clone())).collect::<Vec<_>>()
     {
-        if (wait.till_stop && is_stopped(state, client, &wait.after)) || needs(state, client, wait.after, &held) {
+        if is_ended_by_stop(state, client, &wait) || needs(state, client, wait.after, &held) {
             release(state, client, held);
         }
     }
 }
 
-fn is_stopped(state: &State, client: ClientId, queue: &QueueName) -> bool {
-    let first = state.queues.get(client, queue).map_or(0, |queue| queue.first);
-    stops::holding(state, client, queue, first).next().is_some()
+fn is_ended_by_stop(state: &State, client: ClientId, wait: &Wait) -> bool {
+    let first = || state.queues.get(client, &wait.after).map_or(0, |queue| queue.first);
+    wait.till_stop && stops::holding(state, client, &wait.after, first()).next().is_some()
 }
 
 /// Whether `queue`'s first unit, or one that it is waiting for, is held by the wait on `held`.
