@@ -1,55 +1,120 @@
 //! What administrators define. Run-time state is kept apart, so applying a definition again moves nothing.
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use smol_str::SmolStr;
 
 use crate::keyword::keywords;
-use crate::{Handler, Name, Pattern, Refusal, Registration, Span, limits};
+use crate::{
+    Calendar, Event, ExternalCommand, Handler, Job, Name, OperationMode, Refusal, Registration, Span, Timetable,
+    Variant, limits,
+};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::EnumTryAs)]
-#[serde(rename_all = "snake_case")]
-pub enum Definition {
-    Registration(Registration),
-    Handler(Handler),
-    Group(Group),
-    Settings(Settings),
+/// Each kind of definition: its name, its type, and how to get its key.
+macro_rules! definitions {
+    ($($kind:ident($type:ty): $key:expr,)*) => {
+        #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::EnumTryAs)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Definition {
+            $($kind($type),)*
+        }
+
+        keywords!("snake_case" DefinitionKind { $($kind,)* });
+
+        impl Definition {
+            pub fn key(&self) -> DefinitionKey {
+                match self {
+                    $(Self::$kind(it) => {
+                        let name: fn(&$type) -> &dyn fmt::Display = $key;
+                        DefinitionKind::$kind.key(name(it))
+                    })*
+                }
+            }
+
+            /// Reads the fields of one kind.
+            pub fn read<'de, D: Deserializer<'de>>(kind: DefinitionKind, fields: D) -> Result<Self, D::Error> {
+                match kind {
+                    $(DefinitionKind::$kind => Deserialize::deserialize(fields).map(Self::$kind),)*
+                }
+            }
+        }
+    };
+}
+
+// In the order of an export.
+definitions! {
+    Settings(Settings): |_| &"",
+    Group(Group): |it| &it.name,
+    Mode(OperationMode): |it| &it.name,
+    Timetable(Timetable): |_| &"",
+    Handler(Handler): |it| &it.name,
+    Registration(Registration): |it| &it.pattern,
+    Calendar(Calendar): |it| &it.name,
+    Event(Event): |it| &it.name,
+    Command(ExternalCommand): |it| &it.name,
+    Variant(Variant): |it| &it.name,
+    Job(Arc<Job>): |it| &it.name,
 }
 
 /// Names a definition within its client.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DefinitionKey {
-    Registration(Pattern),
-    Handler(Name),
-    Group(Name),
-    Settings,
+#[serde(deny_unknown_fields)]
+pub struct DefinitionKey {
+    pub kind: DefinitionKind,
+    /// A registration's pattern. Empty for a kind of which there is only one.
+    pub name: SmolStr,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DefinitionKind {
-    Registration,
-    Handler,
-    Group,
-    Settings,
+impl fmt::Display for DefinitionKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}{}", self.kind, if self.name.is_empty() { "" } else { " " }, self.name)
+    }
+}
+
+impl DefinitionKind {
+    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+
+    pub fn key(self, name: impl fmt::Display) -> DefinitionKey {
+        DefinitionKey { kind: self, name: smol_str::format_smolstr!("{name}") }
+    }
+
+    pub fn is_single(self) -> bool {
+        matches!(self, Self::Settings | Self::Timetable)
+    }
+
+    pub fn is_for_all_clients(self) -> bool {
+        matches!(self, Self::Group | Self::Mode | Self::Timetable)
+    }
 }
 
 impl Definition {
-    pub fn key(&self) -> DefinitionKey {
+    /// All that can be checked without other definitions, and without a time zone's rules.
+    pub fn check(&self) -> Result<(), Refusal> {
         match self {
-            Self::Registration(registration) => DefinitionKey::Registration(registration.pattern.clone()),
-            Self::Handler(handler) => DefinitionKey::Handler(handler.name.clone()),
-            Self::Group(group) => DefinitionKey::Group(group.name.clone()),
-            Self::Settings(_) => DefinitionKey::Settings,
+            Self::Settings(_) => Ok(()),
+            Self::Group(group) => group.check(),
+            Self::Mode(mode) => mode.check(),
+            Self::Timetable(timetable) => timetable.check(),
+            Self::Handler(handler) => handler.check(),
+            Self::Registration(registration) => registration.check(),
+            Self::Calendar(calendar) => calendar.check(),
+            Self::Event(event) => limits::REASON_BYTES.check(event.description.as_ref().map_or(0, String::len)),
+            Self::Command(command) => command.check(),
+            Self::Variant(variant) => variant.parameters.check(),
+            Self::Job(job) => job.check(),
         }
     }
 
-    pub fn check(&self) -> Result<(), Refusal> {
-        match self {
-            Self::Registration(registration) => registration.check(),
-            Self::Handler(handler) => handler.check(),
-            Self::Group(group) => group.check(),
-            Self::Settings(_) => Ok(()),
-        }
+    pub fn without_secrets(self) -> Self {
+        if let Self::Handler(handler) = self { Self::Handler(handler.without_secrets()) } else { self }
+    }
+}
+
+impl From<Job> for Definition {
+    fn from(job: Job) -> Self {
+        Self::Job(job.into())
     }
 }
 
@@ -103,10 +168,27 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tid_retention: Option<Span>,
+    /// The time zone of jobs that name none [default: UTC]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "ZONE"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tz: Option<Name>,
+    /// How long ended runs, with their logs, and raised events are kept [default: 30d]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_retention: Option<Span>,
 }
 
 impl Settings {
-    pub const DEFAULT: Self = Self { group: None, keep: None, keep_for: None, tid_retention: None };
+    pub const DEFAULT: Self =
+        Self { group: None, keep: None, keep_for: None, tid_retention: None, tz: None, run_retention: None };
+
+    pub fn tz(&self) -> Name {
+        self.tz.clone().unwrap_or(Name::UTC)
+    }
+
+    pub fn run_retention(&self) -> Span {
+        self.run_retention.unwrap_or(Span::days(30))
+    }
 
     pub fn keep(&self) -> Keep {
         self.keep.unwrap_or(Keep::Errors)

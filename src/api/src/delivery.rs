@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
-use crate::{Call, Name, Pattern, QueueName, QueueStatus, Refusal, Span, Tid, Unit, limits};
+use crate::{
+    Call, Date, Name, Pattern, Payload, QueueName, QueueStatus, RaiseEvent, Refusal, RunId, Span, Tid, Time, Unit,
+    check_argument, limits,
+};
 
 /// Numbers the right to run something. A later attempt has a higher fence, and only the latest counts.
 pub type Fence = u64;
@@ -18,18 +21,55 @@ pub struct Delivery {
     pub fence: Fence,
     pub user: Name,
     pub calls: Vec<Call>,
+    /// If it is a job's step, or a parallel task of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Box<RunContext>>,
+}
+
+/// The run that a step or a task belongs to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunContext {
+    pub id: RunId,
+    pub job: Name,
+    /// From 1.
+    pub step: usize,
+    /// The number of a parallel task, from 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<u64>,
+    pub due: Time,
+    /// The day on which it was due, in the job's zone. A submitted job has none.
+    pub date: Option<Date>,
+    pub argument: Option<String>,
+    /// The same for all steps and tasks of one attempt at the run.
+    pub fence: Fence,
+}
+
+impl RunContext {
+    pub fn variables(&self) -> [(&'static str, String); 7] {
+        [
+            ("QUORUN_JOB", self.job.to_string()),
+            ("QUORUN_RUN", self.id.to_string()),
+            ("QUORUN_STEP", self.step.to_string()),
+            ("QUORUN_DUE", self.due.to_string()),
+            ("QUORUN_DATE", self.date.map(|date| date.to_string()).unwrap_or_default()),
+            ("QUORUN_EVENT_ARGUMENT", self.argument.clone().unwrap_or_default()),
+            ("QUORUN_RUN_FENCE", self.fence.to_string()),
+        ]
+    }
 }
 
 impl Delivery {
     /// What a program that handles the unit finds in its environment.
-    pub fn variables(&self) -> [(&'static str, String); 5] {
-        [
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let own = [
             ("QUORUN_CLIENT", self.client.to_string()),
             ("QUORUN_TID", self.tid.to_string()),
             ("QUORUN_QUEUE", self.queues.first().map(|queue| queue.name.to_string()).unwrap_or_default()),
             ("QUORUN_ATTEMPT", self.attempt.to_string()),
             ("QUORUN_FENCE", self.fence.to_string()),
-        ]
+        ];
+        own.into_iter().chain(self.run.iter().flat_map(|run| run.variables()))
     }
 }
 
@@ -65,9 +105,32 @@ pub struct Outcome {
     /// Units that commit together with the done ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub follow_ups: Vec<Unit>,
+    /// Events that are raised together with them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub events: Vec<RaiseEvent>,
+    /// What a parallel task returns to its step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub result: Option<Payload>,
 }
 
+/// Between asking work to stop, and ending it by force.
+pub const CANCEL_GRACE: Span = Span::seconds(10);
+
 impl Outcome {
+    /// The limits on what it returns beside units.
+    pub fn check(&self) -> Result<(), Refusal> {
+        limits::RAISED_EVENTS.check(self.events.len())?;
+        self.events.iter().flat_map(|event| &event.argument).try_for_each(|argument| check_argument(argument))?;
+        limits::RESULT_BYTES.check(self.result.as_ref().map_or(0, |result| result.bytes().len()))
+    }
+
+    /// No less than the bytes that it takes in a request.
+    pub fn weight(&self) -> usize {
+        let texts =
+            self.failure.as_ref().map_or(0, |it| it.text.len()) + self.result.as_ref().map_or(0, |it| it.bytes().len());
+        self.follow_ups.iter().map(Unit::weight).sum::<usize>() + 1500 * self.events.len() + texts + 64
+    }
+
     pub fn failed(fence: Fence, failure: Failure) -> Self {
         Self { fence, failure: Some(failure), ..Self::default() }
     }
@@ -91,6 +154,8 @@ pub enum FailureKind {
     Temporary,
     /// CPICERR: the handler was not reached, or asked to run once again. Retried.
     Unreached,
+    /// CPICERR: its holder lost contact with the cluster, and ended it. Retried.
+    Lost,
     /// ANORETRY: blocks the queue.
     Serious,
     /// SYSFAIL: blocks the queue.
@@ -126,12 +191,16 @@ impl Failure {
         Self::crash(format!("cancelled after the timeout of {timeout}"))
     }
 
+    pub fn no_outcome() -> Self {
+        Self::crash("the handler reported neither success nor failure")
+    }
+
     pub fn bad_follow_up(refusal: &Refusal) -> Self {
-        Self::crash(format!("the handler returned a unit that is refused: {refusal}"))
+        Self::crash(format!("what the handler returned is refused: {refusal}"))
     }
 
     pub fn lease_lapsed(lost_after: Span) -> Self {
-        Self::unreached(format!("cancelled after {lost_after} without contact with the cluster"))
+        Self::new(FailureKind::Lost, format!("cancelled after {lost_after} without contact with the cluster"))
     }
 }
 
@@ -147,14 +216,14 @@ pub fn gist(error: &str) -> String {
 
 impl FailureKind {
     pub fn is_retried(self) -> bool {
-        matches!(self, Self::Temporary | Self::Unreached)
+        matches!(self, Self::Temporary | Self::Unreached | Self::Lost)
     }
 
     pub fn status(self, retry_pending: bool) -> QueueStatus {
         match self {
             Self::Temporary if retry_pending => QueueStatus::Aretry,
             Self::Temporary | Self::Serious => QueueStatus::Anoretry,
-            Self::Unreached => QueueStatus::Cpicerr,
+            Self::Unreached | Self::Lost => QueueStatus::Cpicerr,
             Self::Crash => QueueStatus::Sysfail,
         }
     }

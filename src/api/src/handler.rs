@@ -77,7 +77,10 @@ impl Endpoint {
         for (name, Secret(value)) in &self.headers {
             let name =
                 http::HeaderName::try_from(name).map_err(|_| Refusal::invalid("a header's name is malformed"))?;
-            if http::HeaderValue::try_from(value).is_err() || value == Secret::HIDDEN {
+            if value == Secret::HIDDEN {
+                return Err(Refusal::invalid(format!("the value of header {name} is from a listing, which hides it")));
+            }
+            if http::HeaderValue::try_from(value).is_err() {
                 return Err(Refusal::invalid(format!("the value of header {name} is malformed")));
             }
         }
@@ -92,6 +95,25 @@ impl Endpoint {
 impl Handler {
     pub fn endpoint(&mut self) -> Option<&mut Endpoint> {
         if let Target::Http(endpoint) = &mut self.target { Some(endpoint) } else { None }
+    }
+
+    /// Fills in what is left out, or hidden as in a listing, from the handler as it is known. A hidden value is kept only
+    /// for the same URL, so that it cannot be sent elsewhere by one who does not know it.
+    pub fn keep_secrets(&mut self, known: &Handler) {
+        let (Some(new), Target::Http(known)) = (self.endpoint(), &known.target) else { return };
+        new.secret = new.secret.take().or(known.secret.clone());
+        if new
+            .url
+            .strip_suffix(Secret::HIDDEN)
+            .is_some_and(|start| start.ends_with('?') && known.url.starts_with(start))
+        {
+            new.url = known.url.clone();
+        }
+        for (name, value) in
+            new.headers.iter_mut().filter(|(_, value)| value.0 == Secret::HIDDEN && new.url == known.url)
+        {
+            *value = known.headers.get(name).unwrap_or(value).clone();
+        }
     }
 
     pub fn without_secrets(mut self) -> Self {
@@ -126,6 +148,10 @@ pub fn check_argv(argv: &[String]) -> Result<(), Refusal> {
     if argv.first().is_none_or(String::is_empty) {
         return Err(Refusal::invalid("the program's name is missing"));
     }
+    check_arguments(argv)
+}
+
+pub(crate) fn check_arguments(argv: &[String]) -> Result<(), Refusal> {
     if argv.iter().any(|argument| argument.contains('\0')) {
         return Err(Refusal::invalid("a program's argument cannot hold a zero byte"));
     }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Call, Name, Payload, QueueName, Refusal, Tid, Time, Unit};
+use crate::{Call, Name, Payload, QueueName, RaiseEvent, Refusal, Tid, Time, Unit};
 
 /// A unit as a line of `send --file`, or in a handler's reply: one call's fields, or a list of `calls`.
 #[derive(Debug, Deserialize)]
@@ -43,4 +43,10 @@ pub struct HandlerReply<'a> {
     /// Units that commit together with the done ones.
     #[serde(default, borrow)]
     pub send: Vec<JsonUnit<'a>>,
+    /// Events that are raised together with them.
+    #[serde(default)]
+    pub raise: Vec<RaiseEvent>,
+    /// What a parallel task returns to its step.
+    #[serde(borrow)]
+    pub result: Option<&'a RawValue>,
 }

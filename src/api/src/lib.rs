@@ -2,27 +2,42 @@
 //!
 //! Programs, the command line, the Raft log and the stored rows all use these same types.
 
+mod calendar;
+mod civil;
 mod definition;
 mod delivery;
 pub mod encoding;
 mod handler;
+mod job;
 mod json;
 mod keyword;
 pub mod limits;
+mod mode;
 mod name;
 mod operations;
+mod parameters;
+pub mod planning;
 mod refusal;
 mod registration;
+mod start;
+mod step;
 mod time;
 mod unit;
 
+pub use calendar::*;
+pub use civil::*;
 pub use definition::*;
 pub use delivery::*;
 pub use handler::*;
+pub use job::*;
 pub use json::*;
+pub use mode::*;
 pub use name::*;
 pub use operations::*;
+pub use parameters::*;
 pub use refusal::*;
 pub use registration::*;
+pub use start::*;
+pub use step::*;
 pub use time::*;
 pub use unit::*;

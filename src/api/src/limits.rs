@@ -31,6 +31,27 @@ pub const REASON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a reason or
 pub const CONFIRMED_TIDS: Limit = Limit { most: 10_000, what: "TIDs in a confirm" };
 pub const PAGE_ROWS: Limit = Limit { most: 1_000, what: "rows in a page" };
 
+pub const STEPS: Limit = Limit { most: 100, what: "steps in a job" };
+pub const JOB_BYTES: Limit = Limit { most: MIB, what: "bytes (1 MiB) in a job" };
+pub const LISTENERS: Limit = Limit { most: 1_000, what: "jobs that wait for one event and argument, mode or job" };
+pub const PREDECESSORS: Limit = Limit { most: 1_000, what: "predecessors of a job" };
+pub const LOCKS: Limit = Limit { most: 100, what: "locks of a job" };
+pub const CRON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a cron expression" };
+pub const CALENDAR_DAYS: Limit = Limit { most: 10_000, what: "holidays and extra days in a calendar" };
+pub const PARAMETER_BYTES: Limit = Limit { most: MIB / 4, what: "bytes (256 KiB) of parameters" };
+pub const ENVIRONMENT_BYTES: Limit = Limit { most: 32 * 1024, what: "bytes in a step's environment and folder" };
+pub const SYSTEMS: Limit = Limit { most: 20, what: "operating systems of a command" };
+pub const SWITCHES: Limit = Limit { most: 10_000, what: "switches in the timetable" };
+pub const EVENT_ARGUMENT_BYTES: Limit = Limit { most: 1_000, what: "bytes in an event's argument" };
+pub const RAISED_EVENTS: Limit = Limit { most: 1_000, what: "events that a handler returns" };
+pub const RAISED_RUNS: Limit = Limit { most: 10_000, what: "runs started by the events that a handler returns" };
+pub const TASKS: Limit = Limit { most: 10_000, what: "parallel tasks of a step" };
+pub const RESULT_BYTES: Limit = Limit { most: MIB, what: "bytes (1 MiB) in a task's result" };
+pub const NOTE_BYTES: Limit = Limit { most: MIB / 8, what: "bytes (128 KiB) in one write to a log" };
+pub const DELETED_RUNS: Limit = Limit { most: 100, what: "runs in a delete" };
+pub const WORK_PROCESSES: Limit = Limit { most: 10_000, what: "work processes of a kind" };
+/// After an outage, a job that catches up on all its times runs the latest of them, this many.
+pub const CAUGHT_UP_RUNS: usize = 1_000;
 /// An error text is cut to this many bytes.
 pub const ERROR_BYTES: usize = 4096;
 /// The cluster keeps this much of a run's output.

@@ -97,9 +97,22 @@ fn is_nameless(text: &str) -> bool {
 
 impl Name {
     /// The client that always exists.
-    pub const DEFAULT_CLIENT: Name = Name(SmolStr::new_inline("default"));
+    pub const DEFAULT_CLIENT: Name = Name::of("default");
     /// The user whose token `init` and `dev` make.
-    pub const ADMIN: Name = Name(SmolStr::new_inline("admin"));
+    pub const ADMIN: Name = Name::of("admin");
+    /// The built-in job that removes old runs, and the function of its step.
+    pub const CLEANUP: Name = Name::of("quorun.cleanup");
+    pub const UTC: Name = Name::of("UTC");
+
+    pub(crate) const fn of(valid: &'static str) -> Self {
+        Self(SmolStr::new_static(valid))
+    }
+
+    /// The nearest name to any text.
+    pub fn lossy(text: &str) -> Self {
+        let text = &text[..text.floor_char_boundary(limits::NAME_BYTES.most)];
+        text.replace(|c: char| c == '*' || c.is_control(), "?").parse().unwrap_or(Self::of("?"))
+    }
 }
 
 impl QueueName {

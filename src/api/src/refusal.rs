@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::DefinitionKey;
+
 /// A refusal changes nothing, except that [`RefusalKind::Unavailable`] and [`RefusalKind::OutcomeUnknown`] leave
 /// open whether the request took effect.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
@@ -12,6 +14,9 @@ pub struct Refusal {
     /// The next step, usually a command.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// For a request with several definitions, what is wrong with which.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mistakes: Vec<(DefinitionKey, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +37,7 @@ pub enum RefusalKind {
 
 impl Refusal {
     pub fn new(kind: RefusalKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self { kind, message: message.into(), hint: None, mistakes: Vec::new() }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -53,6 +58,23 @@ impl Refusal {
 
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(RefusalKind::Unavailable, message)
+    }
+
+    /// Refuses as invalid, with the message of the first rule that is broken.
+    pub fn first_of<const N: usize>(rules: [(bool, &str); N]) -> Result<(), Self> {
+        rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, message)| Err(Self::invalid(message)))
+    }
+
+    /// Refuses as the first mistake does, and lists up to a hundred with it.
+    pub fn of_mistakes(mistakes: impl IntoIterator<Item = (DefinitionKey, Self)>) -> Result<(), Self> {
+        let mistakes: Vec<_> = mistakes.into_iter().take(100).collect();
+        let Some((_, first)) = mistakes.first().cloned() else { return Ok(()) };
+        Err(Self { mistakes: mistakes.into_iter().map(|(key, mistake)| (key, mistake.message)).collect(), ..first })
+    }
+
+    /// Says what it is about.
+    pub fn about(self, subject: impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {

@@ -41,6 +41,12 @@ impl From<jiff::Timestamp> for Time {
     }
 }
 
+impl From<Time> for jiff::Timestamp {
+    fn from(time: Time) -> Self {
+        i64::try_from(time.0).ok().and_then(|ms| Self::from_millisecond(ms).ok()).unwrap_or(Self::MAX)
+    }
+}
+
 impl FromStr for Time {
     type Err = Refusal;
 
@@ -52,8 +58,7 @@ impl FromStr for Time {
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let time = i64::try_from(self.0).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
-        write!(f, "{:.3}", time.unwrap_or(jiff::Timestamp::MAX))
+        write!(f, "{:.3}", jiff::Timestamp::from(*self))
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Payload {
 }
 
 impl Payload {
+    pub const NULL: Self = Self::Json(Bytes::from_static(b"null"));
+
     pub fn json(data: &(impl Serialize + ?Sized)) -> Result<Self, Refusal> {
         let json =
             serde_json::to_vec(data).map_err(|error| Refusal::invalid(format!("the data is not JSON: {error}")))?;

@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use quorun_api::{
-    Apply, ClientInfo, CreateClient, Definition, DefinitionKind, DeleteClient, ListClients, ListDefinitions, Name,
-    Settings, SwitchScheduler,
+    Apply, ClientInfo, CreateClient, Definition, DefinitionKind, DeleteClient, ListClients, Name, Settings,
+    SwitchScheduler,
 };
 use quorun_sdk::Connection;
 
+use crate::definitions;
 use crate::output::{Column, Confirm, Output, optional};
 
 #[derive(clap::Subcommand)]
@@ -39,6 +40,8 @@ const SETTINGS: &[Column<Settings>] = &[
     ("keep", |settings| settings.keep().to_string()),
     ("keep-for", |settings| settings.keep_for().to_string()),
     ("tid-retention", |settings| settings.tid_retention().to_string()),
+    ("tz", |settings| settings.tz().to_string()),
+    ("run-retention", |settings| settings.run_retention().to_string()),
 ];
 
 const COLUMNS: &[Column<ClientInfo>] = &[
@@ -57,13 +60,16 @@ impl Verb {
         let quorun = if matches!(self, Self::Set(_)) { quorun } else { &quorun.with_client(Name::DEFAULT_CLIENT) };
         match self {
             Self::Set(new) => {
-                let known = quorun.call(ListDefinitions { kind: DefinitionKind::Settings }).await?;
-                let known = known.into_iter().find_map(Definition::try_as_settings).unwrap_or_default();
+                let known = definitions::find(quorun, DefinitionKind::Settings.key(""), Definition::try_as_settings)
+                    .await?
+                    .unwrap_or_default();
                 let settings = Settings {
                     group: new.group.or(known.group),
                     keep: new.keep.or(known.keep),
                     keep_for: new.keep_for.or(known.keep_for),
                     tid_retention: new.tid_retention.or(known.tid_retention),
+                    tz: new.tz.or(known.tz),
+                    run_retention: new.run_retention.or(known.run_retention),
                 };
                 quorun.call(Apply::set(Definition::Settings(settings.clone()))).await?;
                 output.fields(&settings, SETTINGS)

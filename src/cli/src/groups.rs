@@ -1,9 +1,10 @@
 //! `quorun group`.
 
 use anyhow::Result;
-use quorun_api::{Apply, Definition, DefinitionKey, DefinitionKind, Group, ListDefinitions, Name};
+use quorun_api::{Apply, Definition, DefinitionKind, Group, Name};
 use quorun_sdk::Connection;
 
+use crate::definitions;
 use crate::output::{Column, Output, joined};
 
 #[derive(clap::Subcommand)]
@@ -30,14 +31,10 @@ impl Verb {
                 output.say(&quorun.call(Apply::set(Definition::Group(group))).await?, text)
             }
             Self::List => {
-                let definitions = quorun.call(ListDefinitions { kind: DefinitionKind::Group }).await?;
-                let groups = definitions.into_iter().filter_map(Definition::try_as_group).collect();
+                let groups = definitions::list(quorun, DefinitionKind::Group, Definition::try_as_group).await?;
                 output.rows(groups, COLUMNS, "No groups, other than DEFAULT, which is all nodes.").await
             }
-            Self::Delete { name } => {
-                let text = format!("deleted group {name}");
-                output.say(&quorun.call(Apply::remove(DefinitionKey::Group(name))).await?, text)
-            }
+            Self::Delete { name } => definitions::delete(quorun, output, DefinitionKind::Group.key(name)).await,
         }
     }
 }

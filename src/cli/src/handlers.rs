@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, anyhow};
 use quorun_api::{
-    Apply, Definition, DefinitionKey, DefinitionKind, Endpoint, Handler, ListDefinitions, Name, Pattern, Secret,
-    Target, quoted,
+    Applied, Apply, Definition, DefinitionKind, Endpoint, Handler, Name, Pattern, Secret, Target, quoted,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
 
+use crate::definitions;
 use crate::output::{Column, Output, joined};
 
 const EXAMPLES: &str = "\
@@ -56,8 +56,7 @@ const COLUMNS: &[Column<Handler>] = &[
 ];
 
 async fn list(quorun: &Connection) -> Result<Vec<Handler>> {
-    let definitions = quorun.call(ListDefinitions { kind: DefinitionKind::Handler }).await?;
-    Ok(definitions.into_iter().filter_map(Definition::try_as_handler).collect())
+    definitions::list(quorun, DefinitionKind::Handler, Definition::try_as_handler).await
 }
 
 impl Verb {
@@ -67,10 +66,7 @@ impl Verb {
             Self::List => {
                 output.rows(list(quorun).await?, COLUMNS, "No handlers. Set one with: quorun handler set").await
             }
-            Self::Delete { name } => {
-                let text = format!("deleted handler {name}");
-                output.say(&quorun.call(Apply::remove(DefinitionKey::Handler(name))).await?, text)
-            }
+            Self::Delete { name } => definitions::delete(quorun, output, DefinitionKind::Handler.key(name)).await,
         }
     }
 }
@@ -93,7 +89,7 @@ impl Set {
             }
         };
         let applied = quorun.call(Apply::set(Definition::Handler(Handler { name, functions, target }))).await?;
-        output.say(&json!({ "changed": applied.changed, "secret": made }), text)
+        output.say(&json!({ "changed": applied != Applied::default(), "secret": made }), text)
     }
 }
 

@@ -1,16 +1,24 @@
 //! The `quorun` command. Each noun has a module, with its verbs and how their replies are printed.
 
+mod apply;
 mod bench;
+mod calendars;
 mod clients;
 mod cluster;
+mod definitions;
 mod dev;
+mod events;
 mod groups;
 mod handlers;
+mod jobs;
+mod modes;
 mod output;
 mod queues;
 mod runs;
+mod schedule;
 mod send;
 mod serve;
+mod steps;
 mod top;
 mod units;
 
@@ -22,10 +30,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
+use output::Output;
 use quorun_api::{Name, Refusal, RefusalKind};
 use quorun_sdk::{Connection, Profile};
-
-use output::Output;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -36,6 +43,7 @@ Examples:
   quorun queue register 'ORDER_*'
   quorun send ship --queue ORDER_17 --data '{\"order\": 17}'
   quorun job submit --wait -- uname -a
+  quorun job create backup --cron '30 2 * * *' --tz Europe/Berlin -- /opt/shop/backup
 
 Exit status: 0 done; 1 refused or failed; 2 wrong usage; 3 cluster out of reach, or outcome unknown.";
 
@@ -109,12 +117,34 @@ enum Command {
     Group(groups::Verb),
     /// Watch the nodes and their work processes
     Top(top::Top),
-    /// Start jobs
+    /// Define, start, release and suspend jobs
     #[command(subcommand)]
-    Job(runs::JobVerb),
-    /// Look at and cancel the runs of jobs
+    Job(Box<jobs::Verb>),
+    /// Look at and act on the runs of jobs
     #[command(subcommand)]
-    Run(runs::RunVerb),
+    Run(runs::Verb),
+    /// Define and raise the events that jobs wait for
+    #[command(subcommand)]
+    Event(events::Verb),
+    /// Say which days are working days
+    #[command(subcommand)]
+    Calendar(calendars::Verb),
+    /// Preview a schedule
+    #[command(subcommand)]
+    Schedule(Box<schedule::Verb>),
+    /// Define the external commands that jobs may run
+    #[command(subcommand)]
+    Command(steps::CommandVerb),
+    /// Store parameters for function steps
+    #[command(subcommand)]
+    Variant(steps::VariantVerb),
+    /// Define and switch operation modes, which set the nodes' work processes
+    #[command(subcommand)]
+    Mode(modes::Verb),
+    /// Set definitions of any kind from a TOML file: all of them or none
+    Apply(apply::ApplyFile),
+    /// Print the client's definitions, in the form that apply reads
+    Export(apply::Export),
     /// Measure the cluster, in a client of its own
     Bench(bench::Bench),
     /// Print a shell's completions
@@ -145,6 +175,14 @@ impl Cli {
             Command::Top(top) => top.run(&context.connect()?, output).await,
             Command::Job(verb) => verb.run(&context.connect()?, output).await,
             Command::Run(verb) => verb.run(&context.connect()?, output).await,
+            Command::Event(verb) => verb.run(&context.connect()?, output).await,
+            Command::Calendar(verb) => verb.run(|| context.connect(), output).await,
+            Command::Schedule(verb) => verb.run(|| context.connect(), output).await,
+            Command::Command(verb) => verb.run(&context.connect()?, output).await,
+            Command::Variant(verb) => verb.run(&context.connect()?, output).await,
+            Command::Mode(verb) => verb.run(&context.connect()?, output).await,
+            Command::Apply(apply) => apply.run(|| context.connect(), output).await,
+            Command::Export(export) => export.run(&context.connect()?, output).await,
             Command::Bench(bench) => bench.run(context.profile()?, output).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -96,6 +96,10 @@ pub fn brief(text: &str) -> String {
     }
 }
 
+pub fn with_hint(text: &str, hint: &Option<String>) -> String {
+    hint.as_ref().map_or(text.to_owned(), |hint| format!("{text}\n  try: {hint}"))
+}
+
 /// Empty for none.
 pub fn optional(value: &Option<impl Display>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()

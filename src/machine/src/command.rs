@@ -6,7 +6,7 @@ use quorun_api::{Change, Fence, Name, Outcome, Refusal, Ticket, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{clients, nodes, producers, scheduler};
-use crate::jobs::{log, runs};
+use crate::jobs::{inside, log};
 use crate::state::State;
 use crate::work::endings;
 use crate::{Exit, Output, Renewal, Tick, operations};
@@ -39,9 +39,15 @@ pub enum Command {
         outcomes: Vec<Outcome>,
     },
     Output(Output),
-    EndRun {
+    /// Of an external step.
+    EndStep {
         fence: Fence,
         exit: Exit,
+    },
+    /// A captured step's process has been stopped.
+    Paused {
+        fence: Fence,
+        pid: u32,
     },
 }
 
@@ -61,7 +67,8 @@ impl Command {
                 outcomes.into_iter().for_each(|outcome| endings::report(state, worker, outcome));
             }
             Self::Output(output) => log::append_output(state, output),
-            Self::EndRun { fence, exit } => runs::exited(state, fence, exit),
+            Self::EndStep { fence, exit } => endings::exited(state, fence, exit),
+            Self::Paused { fence, pid } => inside::paused(state, fence, pid),
         }
         Ok(Bytes::new())
     }

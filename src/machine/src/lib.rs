@@ -17,18 +17,18 @@ mod work;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use quorun_api::{Name, NodeInfo, Query, Refusal, SchedulerInfo};
-
 pub use cluster::clock::{Leader, Stamp};
 pub use cluster::nodes::Renewal;
 pub use cluster::scheduler::{Agenda, Tick};
 pub use command::{Caller, Command, Reply};
+pub use jobs::check::{Checklist, Trial};
+pub use jobs::launches::Program;
 pub use jobs::log::Output;
-pub use jobs::runs::{Exit, Program};
+pub use jobs::steps::Exit;
+use quorun_api::{Fence, Name, NodeInfo, Query, Refusal, RunId, SchedulerInfo, limits};
+use state::State;
 pub use state::store::{MemoryStore, Rows, Store, Write};
 pub use work::assignments::{Assignment, Holder, Standing, Wakeup};
-
-use state::State;
 
 pub struct Machine {
     state: State,
@@ -82,6 +82,22 @@ impl Machine {
     /// What the schedulers that `node` leads have to do.
     pub fn agenda(&self, node: &Name) -> Agenda {
         cluster::scheduler::agenda(&self.state, node)
+    }
+
+    /// What `job check` finds in the state, and what it has to ask the nodes.
+    pub fn checklist(&self, caller: &Caller, job: &Name) -> Result<Checklist, Refusal> {
+        jobs::check::checklist(&self.state, cluster::clients::identify(&self.state, caller)?.client, job)
+    }
+
+    /// How much more output the cluster keeps for the run of this step.
+    pub fn output_room(&self, fence: Fence) -> u64 {
+        limits::RUN_OUTPUT_BYTES
+            .saturating_sub(jobs::inside::run_of(&self.state, fence).map_or(0, |run| run.output_bytes))
+    }
+
+    /// Whether any client has this run.
+    pub fn has_run(&self, id: RunId) -> bool {
+        self.state.clients.keys().any(|client| self.state.runs.get(*client, &id).is_some())
     }
 
     /// How often `node` has started.

@@ -7,7 +7,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use quorun_api::Name;
+use quorun_api::encoding::is_default;
+use quorun_api::{Name, limits};
 use quorun_sdk::{Profile, settings, split_address};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -16,7 +17,6 @@ use crate::access;
 
 pub const DIALOG: u32 = 32;
 pub const BACKGROUND: u32 = 4;
-const MOST_WORK_PROCESSES: u32 = 10_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,6 +31,15 @@ pub struct Config {
     pub dialog: u32,
     #[serde(default = "default_background")]
     pub background: u32,
+    /// How many of those are kept free for class A.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved: u32,
+    /// Chooses among the forms of an external command.
+    #[serde(default = "default_os")]
+    pub os: Name,
+    /// The operating-system users that steps may run as.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub os_users: Vec<Name>,
     /// The log grows by this much between snapshots.
     #[serde(default = "default_snapshot_bytes")]
     pub snapshot_bytes: u64,
@@ -59,6 +68,10 @@ fn default_background() -> u32 {
     BACKGROUND
 }
 
+fn default_os() -> Name {
+    Name::lossy(std::env::consts::OS)
+}
+
 fn default_snapshot_bytes() -> u64 {
     32 << 20
 }
@@ -78,10 +91,8 @@ impl Config {
     fn check(&self) -> Result<()> {
         self.me()?;
         split_address(&self.http_address)?;
-        ensure!(
-            self.dialog.max(self.background) <= MOST_WORK_PROCESSES,
-            "the limit is {MOST_WORK_PROCESSES} work processes of a kind"
-        );
+        limits::WORK_PROCESSES.check(self.dialog.max(self.background) as usize)?;
+        ensure!(self.reserved <= self.background, "reserved cannot be more than background");
         ensure!(self.peer_secret.len() >= 16, "peer_secret must have at least 16 characters");
         let (mut ids, mut names, mut addresses) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::from([&self.http_address]));
@@ -120,6 +131,9 @@ pub fn init(folder: &Path, nodes: &[(Name, String)], dialog: u32, background: u3
             data: default_data(),
             dialog,
             background,
+            reserved: 0,
+            os: default_os(),
+            os_users: Vec::new(),
             snapshot_bytes: default_snapshot_bytes(),
             peer_secret: peer_secret.clone(),
             admin_token_sha256: access::digest(&token),

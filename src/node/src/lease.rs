@@ -66,8 +66,9 @@ pub async fn renew_forever(config: Config, cluster: Replicated, leases: Leases, 
         leaders.mark_unchanged();
         let start = uptime();
         let (serial, workers) = workers.next_renewal();
-        let Config { name: node, dialog, background, .. } = config.clone();
-        let renewal = Renewal { node, member: cluster.member, incarnation, serial, dialog, background, workers };
+        let Config { name: node, dialog, background, reserved, os, .. } = config.clone();
+        let renewal =
+            Renewal { node, member: cluster.member, incarnation, serial, dialog, background, reserved, os, workers };
         match cluster.propose(&Command::Renew(renewal), Priority::Urgent).await {
             Ok(_) => {
                 leases.current.send_replace(Lease { serial, start });

@@ -3,6 +3,7 @@
 //! It holds no rules of the product. It proposes what it is asked or sees, and runs what the machine gives it.
 
 mod access;
+mod checks;
 pub mod config;
 mod http;
 mod lease;
@@ -16,17 +17,15 @@ mod work;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
-
-pub use process::warden::run as run_warden;
-
 use access::Gate;
+use anyhow::{Context, Result, anyhow};
 use config::Config;
 use lease::Leases;
 use process::Warden;
+pub use process::warden::run as run_warden;
 use replicated::Replicated;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use work::workers::Workers;
 
 /// Runs a node until it cannot go on. `ready` is called once its ports and its data are open.
@@ -45,9 +44,9 @@ pub async fn serve(config: Config, ready: impl FnOnce()) -> Result<std::convert:
     duties.spawn(warden_watch);
     duties.spawn(lease::renew_forever(config.clone(), cluster.clone(), leases.clone(), workers.clone()));
     duties.spawn(scheduler::lead_forever(cluster.clone()));
-    duties.spawn(work::run_forever(cluster.clone(), leases, warden, config.data.clone()));
+    duties.spawn(work::run_forever(cluster.clone(), leases, warden, config.clone()));
     duties.spawn(http::serve(http_listener, gate.clone(), cluster.clone(), exporter));
-    duties.spawn(service::accept_forever(listener, gate, cluster, workers));
+    duties.spawn(service::accept_forever(listener, gate, cluster, workers, checks::host(&config)));
     tracing::info!("node {} listens on {}, and for HTTP on {}", config.name, config.me()?.address, config.http_address);
     ready();
 

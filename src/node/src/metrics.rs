@@ -34,6 +34,13 @@ const CLIENT_GAUGES: &[Reading<ClientInfo>] = &[
     ("quorun_parked_units", "Units that are set aside", |client| client.parked_units),
     ("quorun_stopped_patterns", "Queue patterns with a stop", |client| client.stopped_patterns),
     ("quorun_handlers_down", "HTTP handlers that are down and being probed", |client| client.handlers_down),
+    ("quorun_jobs", "Jobs that are defined", |client| client.jobs),
+    ("quorun_jobs_suspended", "1 if an operator has suspended the jobs", |client| client.jobs_suspended.into()),
+    ("quorun_jobs_stuck", "Jobs and runs whose time is not known, as past a calendar's end", |client| {
+        client.jobs_stuck
+    }),
+    ("quorun_runs_ready", "Runs that are due and have not started", |client| client.runs_ready),
+    ("quorun_runs_active", "Runs that are running", |client| client.runs_active),
     ("quorun_scheduler_stopped", "1 if an operator has stopped the scheduler", |client| {
         (client.scheduler.status == SchedulerStatus::Stopped).into()
     }),
@@ -48,6 +55,13 @@ const CLIENT_COUNTERS: &[Reading<Totals>] = &[
     ("quorun_attempts_failed_total", "Attempts that ended in an error", |totals| totals.attempts_failed),
     ("quorun_runs_finished_total", "Runs that ended as FINISHED", |totals| totals.runs_finished),
     ("quorun_runs_canceled_total", "Runs that ended as CANCELED", |totals| totals.runs_canceled),
+    ("quorun_runs_skipped_total", "Due times that were not run", |totals| totals.runs_skipped),
+    ("quorun_runs_started_total", "Runs that have started", |totals| totals.runs_started),
+    ("quorun_run_start_delay_seconds_total", "Time that those were READY", |totals| totals.start_delay / 1000),
+    ("quorun_joins_expired_total", "Predecessors' runs that waited in vain for the others", |totals| {
+        totals.joins_expired
+    }),
+    ("quorun_events_raised_total", "Events raised", |totals| totals.events_raised),
 ];
 
 /// Every family is served from the start, before its first event.
@@ -85,6 +99,12 @@ pub async fn render(exporter: &PrometheusHandle, cluster: &Replicated) -> String
                 describe_gauge!(name, help);
                 gauge!(name, "client" => client.name.to_string()).set(read(client) as f64);
             }
+            describe_gauge!(
+                "quorun_calendar_left_seconds",
+                "Until the end of the calendar that ends first; +Inf if none does"
+            );
+            let left = client.calendar_days_left.map_or(f64::INFINITY, |days| 86_400.0 * f64::from(days));
+            gauge!("quorun_calendar_left_seconds", "client" => client.name.to_string()).set(left);
             for &(name, help, read) in CLIENT_COUNTERS {
                 describe_counter!(name, help);
                 counter!(name, "client" => client.name.to_string()).absolute(read(&client.totals));

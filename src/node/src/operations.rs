@@ -8,6 +8,7 @@ use quorun_machine::{Caller, Command, Reply};
 use quorun_replica::Priority;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use crate::checks;
 use crate::replicated::Replicated;
 
 /// A query that waits looks again no sooner than this, however fast the log moves.
@@ -25,15 +26,17 @@ pub async fn call(
     match request {
         Request::Change(change) => {
             let ticket = ticket.ok_or_else(|| Refusal::invalid("a change needs a ticket"))?;
+            let change = checks::schedules(change).await?;
             cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await
         }
         Request::Query(query) => self::query(cluster, caller, query, wait).await,
         Request::Probe(Probe::ShowCluster(_)) => Ok(encode(&status(cluster).await?)),
+        Request::Probe(Probe::CheckJob(check)) => Ok(encode(&checks::job(cluster, caller, check.name).await?)),
         Request::Probe(Probe::VerifyCluster(_)) => Ok(encode(&verify(cluster).await?)),
     }
 }
 
-async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Duration) -> Reply {
+pub async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Duration) -> Reply {
     let (deadline, mut applied) = (Instant::now() + wait, cluster.replica.applied());
     cluster.catch_up().await?;
     loop {

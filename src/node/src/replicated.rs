@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use quorun_api::encoding::{decode, encode};
+use quorun_api::planning::Question;
 use quorun_api::{Name, Refusal, RefusalKind, Time, WorkerId};
 use quorun_machine::{Command, Holder, Leader, Machine, Reply, Rows, Stamp, Store, Tick, Wakeup, Write};
 use quorun_replica::{Batch, Member, Priority, Replica, Settings, StateDb, Unavailable};
@@ -116,8 +117,9 @@ pub struct Hosted {
 
 impl Hosted {
     /// The ticks that this node has to propose, and how long from now.
-    pub fn agenda(&self) -> Vec<(Duration, Tick)> {
-        let from_now = |(due, tick)| (Duration::from(due).saturating_sub(self.applied.elapsed()), tick);
+    pub fn agenda(&self) -> Vec<(Duration, Tick, Vec<Question>)> {
+        let from_now =
+            |(due, tick, questions)| (Duration::from(due).saturating_sub(self.applied.elapsed()), tick, questions);
         self.machine.agenda(&self.node).into_iter().map(from_now).collect()
     }
 }
@@ -183,6 +185,10 @@ impl Store for Rocks {
 
     fn scan(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
         Box::new(self.0.scan(start, end).map(|row| row.unwrap_or_else(|error| self.damaged(error.to_string()))))
+    }
+
+    fn scan_back(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        Box::new(self.0.scan_back(start, end).map(|row| row.unwrap_or_else(|error| self.damaged(error.to_string()))))
     }
 
     fn damaged(&self, problem: String) -> ! {

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 use quorun_api::encoding::decode;
 use quorun_api::{Fence, Name, Offer, Outcome, Refusal, WorkerId};
 use quorun_machine::{Caller, Command, Reply};
-use quorun_replica::Priority;
+use quorun_replica::{Host, Priority};
 use quorun_sdk::service::{Answer, Envelope, HOLD, Hello, Polled, Quorun};
 use quorun_wire::{Arrival, Credential};
 use tarpc::context::Context;
@@ -33,6 +33,7 @@ pub async fn accept_forever(
     gate: Arc<Gate>,
     cluster: Replicated,
     workers: Workers,
+    host: Host,
 ) -> anyhow::Error {
     let (mut connections, mut connection) = (JoinSet::new(), 0);
     loop {
@@ -41,7 +42,7 @@ pub async fn accept_forever(
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
                     connection += 1;
-                    connections.spawn(admit(stream, connection, gate.clone(), cluster.clone(), workers.clone()));
+                    connections.spawn(admit(stream, connection, gate.clone(), cluster.clone(), workers.clone(), host.clone()));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -58,11 +59,12 @@ async fn admit(
     gate: Arc<Gate>,
     cluster: Replicated,
     workers: Workers,
+    host: Host,
 ) -> io::Result<()> {
     let arrival = Arrival::greet(stream).await?;
     match &arrival.credential {
         Credential::PeerSecret(secret) if gate.is_peer(secret) => {
-            cluster.replica.serve_peer(arrival.admit().await?).await;
+            cluster.replica.serve_peer(arrival.admit().await?, host).await;
         }
         Credential::PeerSecret(_) => {
             return Err(arrival.deny("the peer secret is not this cluster's".to_owned()).await);

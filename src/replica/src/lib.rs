@@ -21,23 +21,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use applier::Machine;
+use applier::{Answer, Applier};
 use bytes::Bytes;
 use futures::future;
+use network::Peers;
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ReadPolicy, SnapshotPolicy};
+pub use proposer::Priority;
+use proposer::Proposer;
 use quorun_wire::{Admitted, Credential};
+pub use service::Host;
+pub use state_db::{Batch, StateDb};
 use tokio::sync::watch;
 use tokio::time::timeout;
-
-pub use applier::Machine;
-pub use proposer::Priority;
-pub use state_db::{Batch, StateDb};
-pub use types::{Leader, Member, MemberId, Stamp};
-
-use applier::{Answer, Applier};
-use network::Peers;
-use proposer::Proposer;
 use types::Raft;
+pub use types::{Leader, Member, MemberId, Stamp};
 
 /// How long a proposal or a read waits for a leader and its majority.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -123,8 +122,8 @@ impl<M: Machine> Replica<M> {
     }
 
     /// Serves another member, which has shown the secret, until it hangs up.
-    pub async fn serve_peer(self: Arc<Self>, connection: Admitted) {
-        service::serve(self, connection).await;
+    pub async fn serve_peer(self: Arc<Self>, connection: Admitted, host: Host) {
+        service::serve(self, connection, host).await;
     }
 
     pub async fn propose(&self, command: Bytes, priority: Priority) -> Result<M::Reply, Unavailable> {
@@ -164,6 +163,12 @@ impl<M: Machine> Replica<M> {
             (id == self.id || self.peers.get(&member).reach(index, time).await.is_ok()).then_some(id)
         };
         future::join_all(self.members().into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+
+    /// Asks the [`Host`] of a member, which may be this one.
+    pub async fn ask(&self, member: &str, question: Bytes, time: Duration) -> io::Result<Bytes> {
+        let member = self.members().into_values().find(|known| known.name == member).ok_or(io::ErrorKind::NotFound)?;
+        self.peers.get(&member).ask(question, time).await
     }
 
     /// Has every member hash its state at the same log index.

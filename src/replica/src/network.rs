@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -99,6 +100,10 @@ impl Peer {
 
     pub async fn reach(&self, index: u64, time: Duration) -> io::Result<()> {
         tokio::time::timeout(time, async { flatten(self.connect().await?.reach(within(time), index).await) }).await?
+    }
+
+    pub async fn ask(&self, question: Bytes, time: Duration) -> io::Result<Bytes> {
+        tokio::time::timeout(time, async { flatten(self.connect().await?.ask(within(time), question).await) }).await?
     }
 
     pub async fn hash(&self, index: u64) -> Result<u128, String> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
@@ -32,6 +33,8 @@ pub trait Group {
     /// Answers once it has applied this entry.
     async fn reach(index: u64) -> Reply<()>;
     async fn hash(index: u64) -> Reply<u128>;
+    /// Something that is between the members' hosts.
+    async fn ask(question: Bytes) -> Reply<Bytes>;
 }
 
 /// openraft's `AppendResult`, which has no encoding of its own.
@@ -66,19 +69,23 @@ impl From<Appended> for AppendResult<Types> {
     }
 }
 
+/// Answers the questions of other members' hosts. It may block.
+pub type Host = Arc<dyn Fn(Bytes) -> Reply<Bytes> + Send + Sync>;
+
 struct Service<M: Machine> {
+    host: Host,
     replica: Arc<Replica<M>>,
     incoming: Arc<Mutex<Option<Checkpoint>>>,
 }
 
 impl<M: Machine> Clone for Service<M> {
     fn clone(&self) -> Self {
-        Self { replica: self.replica.clone(), incoming: self.incoming.clone() }
+        Self { replica: self.replica.clone(), host: self.host.clone(), incoming: self.incoming.clone() }
     }
 }
 
-pub async fn serve<M: Machine>(replica: Arc<Replica<M>>, connection: Admitted) {
-    let service = Service { replica, incoming: Arc::default() };
+pub async fn serve<M: Machine>(replica: Arc<Replica<M>>, connection: Admitted, host: Host) {
+    let service = Service { replica, host, incoming: Arc::default() };
     quorun_wire::serve(quorun_wire::requests(connection, service.serve())).await;
 }
 
@@ -133,5 +140,9 @@ impl<M: Machine> Group for Service<M> {
 
     async fn hash(self, _: Context, index: u64) -> Reply<u128> {
         self.replica.applier.hash(index).await
+    }
+
+    async fn ask(self, _: Context, question: Bytes) -> Reply<Bytes> {
+        tokio::task::spawn_blocking(move || (self.host)(question)).await.map_err(text)?
     }
 }

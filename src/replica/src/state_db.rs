@@ -44,6 +44,8 @@ impl Batch {
 #[derive(Clone)]
 pub struct StateDb(Arc<DB>);
 
+type Row = io::Result<(Vec<u8>, Vec<u8>)>;
+
 impl StateDb {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         let mut tables = BlockBasedOptions::default();
@@ -73,15 +75,27 @@ impl StateDb {
     }
 
     /// The rows from `start` up to, and without, `end`. It moves only when asked for the next.
-    pub fn scan(&self, start: &[u8], end: &[u8]) -> impl Iterator<Item = io::Result<(Vec<u8>, Vec<u8>)>> + use<'_> {
+    pub fn scan(&self, start: &[u8], end: &[u8]) -> impl Iterator<Item = Row> + use<'_> {
+        self.rows(start, end, false)
+    }
+
+    pub fn scan_back(&self, start: &[u8], end: &[u8]) -> impl Iterator<Item = Row> + use<'_> {
+        self.rows(start, end, true)
+    }
+
+    fn rows(&self, start: &[u8], end: &[u8], back: bool) -> impl Iterator<Item = Row> + use<'_> {
         let mut options = ReadOptions::default();
-        options.set_iterate_upper_bound(end);
+        options.set_iterate_range(start..end);
         let mut rows = self.0.raw_iterator_opt(options);
-        rows.seek(start);
+        if back {
+            rows.seek_to_last()
+        } else {
+            rows.seek(start)
+        }
         let mut started = false;
         iter::from_fn(move || {
             if std::mem::replace(&mut started, true) && rows.valid() {
-                rows.next();
+                if back { rows.prev() } else { rows.next() }
             }
             let row = rows.item().map(|(key, value)| (key.to_vec(), value.to_vec()));
             rows.status().map(|()| row).map_err(io::Error::other).transpose()

@@ -28,6 +28,7 @@ mod profile;
 pub mod service;
 #[doc(hidden)]
 pub mod settings;
+mod step;
 mod transaction;
 mod worker;
 
@@ -37,5 +38,6 @@ pub use profile::{Profile, split_address};
 /// Every operation, and the types that they take and give.
 pub use quorun_api as api;
 pub use quorun_api::{Delivery, Refusal as Error, RefusalKind as ErrorKind, Sent};
+pub use step::{Event, Step};
 pub use transaction::{NewUnit, Sending, Transaction};
-pub use worker::{Done, HandlerError, Worker, again, no_retry, stop_signal};
+pub use worker::{Done, HandlerError, Worker, again, no_retry, result, stop_signal};

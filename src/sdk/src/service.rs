@@ -52,6 +52,9 @@ pub struct Polled {
     pub tasks: Vec<Task>,
     /// All the worker's claims on this node. It must cancel any other that it got from here.
     pub held: Vec<Fence>,
+    /// Those of them that should stop. It cancels each that has not, after `CANCEL_GRACE`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stopping: Vec<Fence>,
     /// The lease on those counts from this many milliseconds after the poll arrived. It is often negative.
     pub lease_offset: i64,
 }

@@ -1,20 +1,39 @@
-//! Reads the TOML files that people write.
+//! Reads the files that people write.
 
+use std::io::{self, Read};
 use std::path::Path;
 
 use quorun_api::Refusal;
 use serde::de::DeserializeOwned;
 
+const MOST_BYTES: u64 = 32 << 20;
+
 /// An error names the line and does not quote it, since these files hold secrets.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Refusal> {
-    let bytes =
-        std::fs::read(path).map_err(|error| Refusal::invalid(format!("cannot read {}: {error}", path.display())))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed {
-        return Err(Refusal::invalid(format!("{} is not UTF-8", path.display())));
-    }
+    let text = read_text(path)?;
     toml::from_str(&text).map_err(|error| {
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
         Refusal::invalid(format!("{}, line {line}: {}", path.display(), error.message()))
     })
+}
+
+/// `-` is stdin.
+pub fn read_text(path: &Path) -> Result<String, Refusal> {
+    let bytes =
+        read_bytes(path).map_err(|error| Refusal::invalid(format!("cannot read {}: {error}", path.display())))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        return Err(Refusal::invalid(format!("{} is not UTF-8", path.display())));
+    }
+    Ok(text.into_owned())
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let mut bytes = Vec::new();
+    if source.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
+        return Err(io::Error::other("the limit is 32 MiB"));
+    }
+    Ok(bytes)
 }

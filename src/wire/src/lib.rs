@@ -6,12 +6,11 @@ mod handshake;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
+pub use handshake::{Admitted, Arrival, ConnectError, Credential};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarpc::client::Channel;
 use tarpc::server::{BaseChannel, Channel as _, Serve};
-
-pub use handshake::{Admitted, Arrival, ConnectError, Credential};
 
 /// Requests of one connection that are served at once. The rest wait in the socket.
 const CONCURRENT_REQUESTS: usize = 256;

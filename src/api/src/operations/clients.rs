@@ -33,6 +33,14 @@ pub struct ClientInfo {
     pub parked_units: u64,
     pub stopped_patterns: u64,
     pub handlers_down: u64,
+    pub jobs: u64,
+    pub jobs_suspended: bool,
+    /// Jobs and runs that wait for a longer calendar, or the like.
+    pub jobs_stuck: u64,
+    pub runs_ready: u64,
+    pub runs_active: u64,
+    /// Until the end of the calendar that ends first.
+    pub calendar_days_left: Option<i32>,
     /// Since the client was created.
     pub totals: Totals,
     pub scheduler: SchedulerInfo,
@@ -45,6 +53,12 @@ pub struct Totals {
     pub attempts_failed: u64,
     pub runs_finished: u64,
     pub runs_canceled: u64,
+    pub runs_skipped: u64,
+    pub runs_started: u64,
+    /// Of all runs that have started, in milliseconds.
+    pub start_delay: u64,
+    pub joins_expired: u64,
+    pub events_raised: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 mod clients;
 mod cluster;
 mod definitions;
+mod jobs;
 mod queues;
 mod runs;
+mod steps;
 mod sweeps;
 mod tids;
 mod units;
@@ -18,8 +20,10 @@ mod units;
 pub use clients::*;
 pub use cluster::*;
 pub use definitions::*;
+pub use jobs::*;
 pub use queues::*;
 pub use runs::*;
+pub use steps::*;
 pub use sweeps::*;
 pub use tids::*;
 pub use units::*;
@@ -38,7 +42,14 @@ macro_rules! operations {
                 "client.create" CreateClient -> (),
                 "client.delete" DeleteClient -> (),
                 "definition.apply" Apply -> Applied,
+                "event.raise" RaiseEvent -> Raised,
+                "job.delete" DeleteJobs -> Page<$crate::Name, $crate::Name>,
+                "job.release" ReleaseJobs -> Page<$crate::Name, $crate::Name>,
+                "job.start" StartJob -> Submitted,
                 "job.submit" SubmitJob -> Submitted,
+                "job.suspend" SuspendJobs -> (),
+                "job.withdraw" WithdrawJobs -> Page<$crate::Name, $crate::Name>,
+                "mode.switch" SwitchMode -> ModeInfo,
                 "queue.activate" ActivateQueues -> Swept,
                 "queue.delete" DeleteQueues -> Swept,
                 "queue.park" ParkFailed -> Swept,
@@ -48,8 +59,17 @@ macro_rules! operations {
                 "queue.restore" RestoreParked -> Swept,
                 "queue.retry" RetryQueues -> Swept,
                 "queue.stop" StopQueues -> Swept,
+                "run.accept" AcceptRun -> RunInfo,
+                "run.archive" ArchiveRun -> RunInfo,
                 "run.cancel" CancelRun -> RunInfo,
+                "run.capture" CaptureRun -> RunInfo,
+                "run.delete" DeleteRuns -> (),
+                "run.print" PrintSpool -> Submitted,
+                "run.restart" RestartRun -> Restarted,
+                "run.resume" ResumeRun -> RunInfo,
                 "scheduler.switch" SwitchScheduler -> SchedulerInfo,
+                "step.start-tasks" StartTasks -> u64,
+                "step.write" WriteStep -> (),
                 "tid.confirm" ConfirmTids -> (),
                 "tid.end" EndHold -> (),
                 "unit.delete" DeleteUnit -> (),
@@ -65,7 +85,12 @@ macro_rules! operations {
                 "claim.list" ListWork -> Vec<WorkInfo>,
                 "claim.read" ReadPull -> Vec<$crate::Delivery>,
                 "client.list" ListClients -> Vec<ClientInfo>,
-                "definition.list" ListDefinitions -> Vec<Definition>,
+                "definition.list" ListDefinitions -> Page<Definition, $crate::DefinitionKey>,
+                "definition.show" ShowDefinition -> Definition,
+                "event.history" ListRaised -> Page<Raised, u64>,
+                "job.list" ListJobs -> Page<JobInfo, $crate::Name>,
+                "job.show" ShowJob -> JobInfo,
+                "mode.show" ShowMode -> ModeInfo,
                 "queue.errors" ListErrors -> Page<ErrorGroup, $crate::QueueName>,
                 "queue.list" ListQueues -> Page<QueueInfo, $crate::QueueName>,
                 "queue.show" ShowQueue -> QueueInfo,
@@ -73,10 +98,15 @@ macro_rules! operations {
                 "queue.units" ListUnits -> Page<UnitInfo, $crate::Place>,
                 "queue.wait" AwaitEmpty -> (),
                 "queue.why" ExplainQueue -> Why,
+                "run.chain" ShowChain -> Vec<RunInfo>,
                 "run.list" ListRuns -> Page<RunInfo, RunId>,
                 "run.log" ReadLog -> LogPage,
                 "run.show" ShowRun -> RunInfo,
                 "run.wait" AwaitRun -> RunInfo,
+                "run.why" ExplainRun -> RunReason,
+                "step.checkpoint" PassCheckpoint -> (),
+                "step.wait-cancel" AwaitCancel -> (),
+                "step.wait-tasks" AwaitTasks -> Vec<TaskResult>,
                 "sweep.wait" AwaitSweep -> Swept,
                 "tid.list" ListTids -> Page<TidInfo, $crate::Tid>,
                 "tid.stamp" GetStamp -> u64,
@@ -86,6 +116,7 @@ macro_rules! operations {
             Probe {
                 "cluster.status" ShowCluster -> ClusterInfo,
                 "cluster.verify" VerifyCluster -> Verified,
+                "job.check" CheckJob -> Vec<Finding>,
             }
         }
     };
@@ -131,7 +162,7 @@ pub struct Page<Row, Cursor> {
     pub next: Option<Cursor>,
 }
 
-/// A query that answers in pages.
+/// An operation that answers in pages.
 pub trait Listing: Operation<Reply = Page<Self::Row, Self::Cursor>> + Clone {
     type Row;
     type Cursor;
@@ -158,6 +189,12 @@ listings! {
     ListUnits: UnitInfo, crate::Place;
     ListTids: TidInfo, crate::Tid;
     ListRuns: RunInfo, RunId;
+    ListDefinitions: Definition, crate::DefinitionKey;
+    ListRaised: Raised, u64;
+    ListJobs: JobInfo, crate::Name;
+    ReleaseJobs: crate::Name, crate::Name;
+    WithdrawJobs: crate::Name, crate::Name;
+    DeleteJobs: crate::Name, crate::Name;
 }
 
 /// Numbers a producer's request, so that the cluster can tell a resend from a new one.

@@ -88,8 +88,7 @@ pub async fn run(quorun: &Connection, mut worker: Running, workload: Workload, l
         } => sent?,
     }
 
-    let ms = |quantile| waits.value_at_quantile(quantile) as f64 / 1000.0;
-    Ok(Measured { per_second: waits.len() as f64 / length.as_secs_f64(), p50_ms: ms(0.5), p99_ms: ms(0.99) })
+    Ok(Measured::of(&waits, length))
 }
 
 async fn check_complete(quorun: &Connection, streams: &[Stream]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The benchmark's worker. Its handler does nothing but tell the measuring process, over a pipe, what it was given.
 
+use std::os::fd::AsFd;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use bytes::{Buf, BufMut, Bytes};
 use quorun_api::ShowCluster;
 use quorun_sdk::{Connection, Profile, Worker};
 use rustix::time::{ClockId, clock_gettime};
-use std::os::fd::AsFd;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdout, Command};

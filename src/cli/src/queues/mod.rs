@@ -5,15 +5,15 @@ mod views;
 
 use anyhow::{Context, Result};
 use quorun_api::{
-    ActivateQueues, Apply, AwaitEmpty, Definition, DefinitionKey, DefinitionKind, DeleteQueues, ExplainQueue, Filter,
-    ListDefinitions, ListErrors, ListQueues, ListStops, ListUnits, Operation, ParkFailed, Pattern, Registration,
-    RestartQueues, RestoreParked, RetryQueues, ShowQueue, Span, StopQueues, Swept, quoted,
+    ActivateQueues, Apply, AwaitEmpty, Definition, DefinitionKind, DeleteQueues, ExplainQueue, Filter, ListErrors,
+    ListQueues, ListStops, ListUnits, Operation, ParkFailed, Pattern, Registration, RestartQueues, RestoreParked,
+    RetryQueues, ShowQueue, Span, StopQueues, Swept, quoted,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
 
-use crate::output::{self, Confirm, Output, count, optional};
-use crate::units;
+use crate::output::{self, Confirm, Output, count};
+use crate::{definitions, units};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -83,11 +83,11 @@ impl Verb {
             }
             Self::Deregister { pattern } => {
                 let text = format!("deregistered {pattern}");
-                output.say(&quorun.call(Apply::remove(DefinitionKey::Registration(pattern))).await?, text)
+                output.say(&quorun.call(Apply::remove(DefinitionKind::Registration.key(pattern))).await?, text)
             }
             Self::Registrations => {
-                let definitions = quorun.call(ListDefinitions { kind: DefinitionKind::Registration }).await?;
-                let registrations = definitions.into_iter().filter_map(Definition::try_as_registration).collect();
+                let registrations =
+                    definitions::list(quorun, DefinitionKind::Registration, Definition::try_as_registration).await?;
                 output
                     .rows(registrations, views::REGISTRATIONS, "No registrations. Add one with: quorun queue register")
                     .await
@@ -100,10 +100,7 @@ impl Verb {
             Self::Show(show) => output.fields(&quorun.call(show).await?, views::QUEUE),
             Self::Why(explain) => {
                 let why = quorun.call(explain).await?;
-                output.say(
-                    &why,
-                    format!("{}{}", why.reason, optional(&why.hint.as_ref().map(|hint| format!("\n  try: {hint}")))),
-                )
+                output.say(&why, output::with_hint(&why.reason, &why.hint))
             }
             Self::Units(list) => {
                 let columns = if list.calls { units::COLUMNS } else { &units::COLUMNS[..units::COLUMNS.len() - 1] };

@@ -160,6 +160,23 @@ impl Cluster {
         self.ok(&format!("queue wait '{pattern}' --timeout 120s"));
     }
 
+    /// Waits until the run has this status, and returns what `run show` gives.
+    #[track_caller]
+    pub fn await_run(&self, id: &Value, status: &str) -> Value {
+        let mut shown = Value::Null;
+        eventually(&format!("run {id} is {status}"), || {
+            shown = self.json(&format!("run show {id}"));
+            shown["status"] == status
+        });
+        shown
+    }
+
+    /// Adds a setting to a node's file, before it starts.
+    pub fn configure(&self, index: usize, line: &str) {
+        let file = format!("n{index}/quorun.toml");
+        self.write(&file, format!("{line}\n{}", self.read(&file)));
+    }
+
     pub fn profile(&self) -> Profile {
         Profile::read(self.path("admin.toml")).unwrap()
     }

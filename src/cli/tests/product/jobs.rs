@@ -18,14 +18,14 @@ fn a_run_keeps_its_output_and_its_exit_code() {
     let run = cluster
         .json("job submit --wait --node n1 -- sh -c 'echo $QUORUN_NODE $QUORUN_RUN; printf \"\\377ok\" > /dev/stderr'");
     assert_eq!((&run["status"], &run["exit_code"], &run["node"]), (&"FINISHED".into(), &0.into(), &"n1".into()));
-    cluster.fails("job submit --wait -- sh -c 'exit 7'", 1, "run 2 is CANCELED: exit code 7");
+    cluster.fails("job submit --wait -- sh -c 'exit 7'", 1, "run 3 is CANCELED: exit code 7");
     cluster.fails("job submit --wait -- /no/such/program", 1, "cannot start /no/such/program");
     cluster.fails("job submit --node n9 -- true", 1, "there is no node n9");
     assert_eq!(cluster.json("run list --status canceled")[0]["exit_code"], 7);
 
     cluster.kill(1);
-    let log = cluster.ok("run log 1");
-    assert!(log.contains("n1 1\n") && log.contains("\u{fffd}ok") && log.ends_with("FINISHED\n"), "{log}");
+    let log = cluster.ok("run log 2");
+    assert!(log.contains("n1 2\n") && log.contains("\u{fffd}ok") && log.ends_with("FINISHED\n"), "{log}");
 }
 
 #[test]
@@ -33,8 +33,8 @@ fn cancelling_a_run_ends_all_its_processes() {
     let cluster = Cluster::start(1);
     cluster.ok(&format!("job submit -- {FAMILY}"));
     let pids = await_family(&cluster);
-    cluster.ok("run cancel 1");
-    eventually("it is cancelled", || cluster.json("run show 1")["status"] == "CANCELED");
+    cluster.ok("run cancel 2");
+    eventually("it is cancelled", || cluster.json("run show 2")["status"] == "CANCELED");
     assert!(!pids.iter().any(|pid| is_running(pid)));
 }
 
@@ -47,7 +47,7 @@ fn no_process_outlives_a_killed_node() {
     eventually("they are gone", || !pids.iter().any(|pid| is_running(pid)));
     cluster.spawn(0);
     cluster.await_healthy();
-    assert_eq!(cluster.json("run show 1")["cause"], "node n0 restarted");
+    assert_eq!(cluster.json("run show 2")["cause"], "node n0 restarted");
     assert_eq!(cluster.read("pids").lines().count(), 3, "it must not start again");
 }
 
@@ -55,10 +55,10 @@ fn no_process_outlives_a_killed_node() {
 fn output_past_the_limit_stays_in_a_file_on_the_node() {
     let cluster = Cluster::start(1);
     cluster.json("job submit --wait -- sh -c 'yes 123456789 | head -c 70000000'");
-    let log = cluster.ok("run log 1");
+    let log = cluster.ok("run log 2");
     assert!(log.contains("the rest of the output is in"));
     let kept: usize = log.lines().filter(|line| !line.starts_with('[')).map(str::len).sum();
-    assert_eq!(kept + cluster.read("n0/data/output/run-1.log").replace('\n', "").len(), 63_000_000);
+    assert_eq!(kept + cluster.read("n0/data/output/run-2.log").replace('\n', "").len(), 63_000_000);
 }
 
 #[test]

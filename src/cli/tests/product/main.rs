@@ -1,6 +1,7 @@
 //! Tests of the product as its users meet it: real `quorun` processes on loopback, through the CLI and the SDK.
 #![allow(clippy::unwrap_used)]
 
+mod apply;
 mod bad_input;
 mod cluster;
 mod commands;
@@ -10,5 +11,7 @@ mod failover;
 mod jobs;
 mod operating;
 mod real_input;
+mod schedules;
+mod steps;
 mod witness;
 mod workers;

@@ -156,8 +156,8 @@ fn a_group_background_mode_and_a_stopped_scheduler() {
     assert_eq!(cluster.json("queue why Q")["hint"], "quorun scheduler start");
     cluster.ok("scheduler start");
     cluster.await_empty("Q");
-    assert_eq!((done(&cluster), &cluster.json("run list")[0]["status"]), ("n2 n2 ".to_owned(), &json!("FINISHED")));
-    assert!(cluster.ok("run log 1").contains("unit t2 is done"));
+    assert_eq!((done(&cluster), &cluster.json("run list")[1]["status"]), ("n2 n2 ".to_owned(), &json!("FINISHED")));
+    assert!(cluster.ok("run log 2").contains("unit t2 is done"));
     cluster.verify();
 }
 

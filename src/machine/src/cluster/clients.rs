@@ -1,14 +1,15 @@
 //! Clients: creating, finding, listing and deleting them.
 
-use quorun_api::{ClientInfo, CreateClient, DeleteClient, ListClients, Name, Refusal, Totals};
+use quorun_api::{ClientInfo, CreateClient, Date, DeleteClient, Job, ListClients, Name, Refusal, Totals};
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::{self, Scheduler};
-use crate::Caller;
+use crate::jobs::Ledger;
 use crate::operations::{Actor, Answers, Changes, unknown};
 use crate::queues::outages;
 use crate::state::{ClientId, State};
 use crate::work::claims;
+use crate::{Caller, definitions};
 
 /// The first thing that a cluster numbers is its default client.
 pub const DEFAULT: ClientId = 1;
@@ -24,6 +25,7 @@ pub struct Client {
     pub failed_queues: u64,
     pub parked_units: u64,
     pub totals: Totals,
+    pub jobs: Ledger,
 }
 
 pub fn id_of(state: &State, name: &Name) -> Result<ClientId, Refusal> {
@@ -41,18 +43,22 @@ pub fn update(state: &mut State, client: ClientId, change: impl FnOnce(&mut Clie
 
 pub fn create(state: &mut State, name: Name) {
     let id = state.next_number();
-    let (scheduler, totals) = Default::default();
+    let (scheduler, totals, jobs) = Default::default();
     state.client_ids.put(name.clone(), id);
-    state
-        .clients
-        .put(id, Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals });
+    state.clients.put(
+        id,
+        Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals, jobs },
+    );
     scheduler::spread(state);
+    definitions::put(state, Actor { client: id, user: &Name::ADMIN }, Job::cleanup().into(), None);
 }
 
 pub fn list(state: &State) -> Vec<ClientInfo> {
     let info = |id: &ClientId| {
         let client = state.clients.get(id)?;
-        let Client { name, queues, units, failed_queues, parked_units, totals, .. } = client.clone();
+        let Client { name, queues, units, failed_queues, parked_units, totals, jobs, .. } = client.clone();
+        let (today, ends) =
+            (Date::of(state.clock().wall), state.calendars.of(*id).values().filter_map(|calendar| calendar.end()));
         let (stopped_patterns, handlers_down) =
             (state.stops.of(*id).len() as u64, outages::handlers_down(state, *id) as u64);
         Some(ClientInfo {
@@ -63,6 +69,12 @@ pub fn list(state: &State) -> Vec<ClientInfo> {
             parked_units,
             stopped_patterns,
             handlers_down,
+            jobs: jobs.defined,
+            jobs_suspended: jobs.suspended,
+            jobs_stuck: jobs.stuck,
+            runs_ready: jobs.ready,
+            runs_active: jobs.active,
+            calendar_days_left: ends.min().map(|end| (end.0 - today.0).get_days()),
             totals,
             scheduler: scheduler::info(state, *id, client),
         })

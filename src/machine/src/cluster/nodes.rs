@@ -1,10 +1,12 @@
 //! Nodes and their leases.
 
+use quorun_api::encoding::is_default;
 use quorun_api::{Mode, Name, NodeInfo, Offer, Refusal, Span, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Elapsed, Leader};
 use super::scheduler;
+use crate::jobs::modes;
 use crate::operations::unknown;
 use crate::queues::waits;
 use crate::state::State;
@@ -26,6 +28,11 @@ pub struct Renewal {
     pub serial: u64,
     pub dialog: u32,
     pub background: u32,
+    /// How many of those are kept free for class A.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reserved: u32,
+    /// Chooses among the forms of an external command.
+    pub os: Name,
     pub workers: Vec<Offer>,
 }
 
@@ -43,8 +50,17 @@ impl Node {
         self.alive && self.under == state.clock().leader
     }
 
+    pub fn reserved(&self, state: &State) -> u32 {
+        modes::counts(state, &self.renewal.node).reserved.unwrap_or(self.renewal.reserved)
+    }
+
     pub fn usage(&self, state: &State, kind: Mode) -> Usage {
-        let total = if kind == Mode::Dialog { self.renewal.dialog } else { self.renewal.background };
+        let (mode, own) = (modes::counts(state, &self.renewal.node), &self.renewal);
+        let total = if kind == Mode::Dialog {
+            mode.dialog.unwrap_or(own.dialog)
+        } else {
+            mode.background.unwrap_or(own.background)
+        };
         Usage { busy: state.load.on_node(&self.renewal.node, kind), total }
     }
 }
@@ -62,7 +78,9 @@ pub fn renew(state: &mut State, renewal: Renewal) -> Result<(), Refusal> {
             Runner::Worker(id) if renewal.workers.iter().any(|offer| offer.worker == id) => claims::renew(state, fence),
             // A worker that has lost its connection may still be running, so its claim has to run out.
             Runner::Worker(_) => {}
-            _ if restarted => endings::lose(state, fence, format!("node {} restarted", renewal.node)),
+            Runner::Program | Runner::Handler(_) if restarted => {
+                endings::lose(state, fence, format!("node {} restarted", renewal.node))
+            }
             _ => claims::renew(state, fence),
         }
     }

@@ -1,16 +1,19 @@
 //! Each client's scheduler, and the node that leads it.
 //!
 //! Work is handed out by the machine itself, in the entry that makes it ready. The leading node supplies what the
-//! log cannot: it watches the client's timers and sweeps, and proposes a tick when one has a step to take.
+//! log cannot: it watches the client's timers and sweeps, proposes a tick when one has a step to take, and works out
+//! when jobs are due.
 
 use std::collections::BTreeMap;
 
+use quorun_api::planning::{Answer, Question};
 use quorun_api::{Name, Refusal, SchedulerInfo, SchedulerStatus, Span, SwitchScheduler};
 use serde::{Deserialize, Serialize};
 
 use super::clients::{self, Client};
 use super::timers::{self, NextTimers};
 use crate::Wakeup;
+use crate::jobs::planning;
 use crate::operations::{Actor, Changes};
 use crate::queues::sweeps;
 use crate::state::{ClientId, State};
@@ -26,29 +29,39 @@ pub struct Scheduler {
     stopped: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tick {
     client: ClientId,
     epoch: u64,
+    /// The number of the first question that `answers` is for.
+    first: u64,
+    /// To the first of the questions that came with the tick.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Answer>,
 }
 
-/// The ticks that a node has to propose, and how long after the last log entry.
-pub type Agenda = Vec<(Span, Tick)>;
+/// The ticks that a node has to propose, how long after the last log entry, and the questions to answer in each.
+pub type Agenda = Vec<(Span, Tick, Vec<Question>)>;
 
 pub fn agenda(state: &State, node: &Name) -> Agenda {
     let led = state.clients.iter().filter(|(_, client)| client.scheduler.node.as_ref() == Some(node));
     led.filter_map(|(&client, Client { scheduler, .. })| {
-        let due = if sweeps::any_pending(state, client) { Span(0) } else { scheduler.timers.due_in(state.clock())? };
-        Some((due, Tick { client, epoch: scheduler.epoch }))
+        let (first, questions) = planning::questions(state, client);
+        let is_busy =
+            sweeps::any_pending(state, client) || planning::is_reviewing(state, client) || !questions.is_empty();
+        let due = if is_busy { Span(0) } else { scheduler.timers.due_in(state.clock())? };
+        Some((due, Tick { client, epoch: scheduler.epoch, first, answers: Vec::new() }, questions))
     })
     .collect()
 }
 
-pub fn tick(state: &mut State, Tick { client, epoch }: Tick) -> Result<(), Refusal> {
+pub fn tick(state: &mut State, Tick { client, epoch, first, answers }: Tick) -> Result<(), Refusal> {
     if state.clients.get(&client).is_none_or(|client| client.scheduler.epoch != epoch) {
         return Err(Refusal::conflict("the scheduler has moved"));
     }
     timers::fire_due(state, client);
+    planning::take_answers(state, client, first, answers);
+    planning::review_some(state, client);
     sweeps::step_next(state, client);
     Ok(())
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, Elapsed};
 use super::{clients, producers, scheduler};
+use crate::jobs::JobTimer;
 use crate::queues::units::UnitId;
 use crate::queues::{edits, readiness, tids, traces};
 use crate::state::key::Range;
@@ -27,6 +28,7 @@ pub enum Timer {
     Edit(Tid, Fence),
     /// Only causes a log entry, at the end of which a rate is looked at again.
     Dispatch,
+    Jobs(JobTimer),
 }
 
 /// For each clock, a time no later than the client's first timer. Scans start there, past the fired ones.
@@ -55,7 +57,8 @@ pub fn at_wall(state: &mut State, client: ClientId, due: Time, timer: Timer) {
 }
 
 fn set(state: &mut State, client: ClientId, which: usize, due: u64, timer: Timer) {
-    let unique = state.next_number();
+    // One that is set while others fire must come after them.
+    let (due, unique) = (due.max(now(state.clock(), which)), state.next_number());
     state.timers.insert(client, &(which as u64, (due, unique)), timer);
     tick_by(state, client, which, due);
 }
@@ -91,7 +94,7 @@ pub fn fire_due(state: &mut State, client: ClientId) {
     }
 }
 
-/// Returns about how many rows that touched. A timer that it sets is due later than now.
+/// Returns about how many rows that touched.
 fn fire(state: &mut State, client: ClientId, timer: Timer) -> usize {
     match timer {
         Timer::Producer(id) => producers::forget_when_idle(state, id),
@@ -99,6 +102,7 @@ fn fire(state: &mut State, client: ClientId, timer: Timer) -> usize {
         Timer::Trace(tid) => traces::expire(state, client, &tid),
         Timer::Edit(tid, fence) => edits::expire(state, client, tid, fence),
         Timer::Dispatch => {}
+        Timer::Jobs(timer) => return timer.fire(state, client),
         Timer::Retry(unit) => return readiness::settle_unit(state, client, unit, |_| {}),
         Timer::NotBefore(unit) => return readiness::settle_unit(state, client, unit, |unit| unit.not_before = None),
     }

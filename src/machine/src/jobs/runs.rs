@@ -1,60 +1,115 @@
-//! The life of a run: READY, ACTIVE, and then FINISHED or CANCELED.
+//! A run's rows, and its end.
 
-use quorun_api::{
-    CancelRun, Fence, Name, Refusal, RunId, RunInfo, RunStatus, Span, SubmitJob, Submitted, Time, limits,
-};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use quorun_api::encoding::is_default;
+use quorun_api::{Date, Fence, Job, Name, Refusal, RunId, RunInfo, RunStatus, Span, Time};
 use serde::{Deserialize, Serialize};
 
-use super::log;
-use crate::cluster::{clients, nodes};
-use crate::operations::{Actor, Changes};
+use super::chains::Links;
+use super::cleanup::{self, Leftover};
+use super::{JobTimer, admission, catalog, chains, log};
+use crate::cluster::clients;
+use crate::cluster::clock::Elapsed;
+use crate::definitions;
+use crate::operations::Actor;
 use crate::state::{ClientId, State};
-use crate::work::claims::{self, Claim, Runner, Work, WorkProcess};
-use crate::work::lanes::{self, Lane, Spot};
+use crate::work::lanes::{self, Spot};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Run {
     pub client: ClientId,
     pub info: RunInfo,
-    lost_after: Span,
+    /// The id of its job. A run that was submitted, or records a queue's activation, has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<u64>,
+    /// The day of its due time, in the job's zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date: Option<Date>,
+    /// It was started by hand, so its job's limits do not hold, and it is not skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_hand: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub links: Links,
+    /// What it waits for before it may join a lane.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// In a lane: the run while it is READY, or its step while it is ACTIVE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spot: Option<Spot>,
-    claim: Option<Fence>,
-    /// Who asked to cancel it while it was active.
-    cancelled_by: Option<Name>,
+    /// It counts among its job's turns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub in_turns: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ready_since: Option<Elapsed>,
+    /// The step that it is at, from 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: usize,
+    /// The retries that it has used.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retried: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub log_entries: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub output_bytes: u64,
+    /// For a run that prints: the run whose spool it gets, and the step, if only one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prints: Option<(RunId, Option<Name>)>,
+    /// Its key among the leftovers, while it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leftover: Option<(Elapsed, u64)>,
 }
 
-/// What a node needs to run a run.
-#[derive(Debug, Clone)]
-pub struct Program {
-    pub fence: Fence,
-    pub lost_after: Span,
-    pub client: Name,
-    pub run: RunId,
-    pub job: String,
-    pub due: Time,
-    pub argv: Vec<String>,
-}
-
-/// How a child process ended.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    /// It could not be started, or the node ended it, for this reason.
-    Failed(String),
+pub enum Hold {
+    /// The scheduler has yet to say what day it is, and when the window opens.
+    Answer {
+        triggered: Time,
+    },
+    Stuck {
+        triggered: Time,
+        why: Refusal,
+    },
+    Window {
+        triggered: Time,
+        opens: Time,
+    },
+    /// An earlier run of its job. This is its ticket.
+    Turn(u64),
+    Pause(Elapsed),
 }
 
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(signal) => write!(f, "ended by signal {signal}"),
-            Self::Failed(reason) => f.write_str(reason),
-        }
-    }
+/// What an ACTIVE run has.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    /// Of the claim on its work process, which it has until `seated` ends.
+    pub fence: Fence,
+    pub seated: bool,
+    pub since: Elapsed,
+    /// The claims of its step, and of the step's tasks. The run is settled only when none is left.
+    pub parts: BTreeSet<Fence>,
+    /// How many tasks the step has started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tasks: u64,
+    /// The bytes of output that the step's node has sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub received: u64,
+    /// Once it is known, how the step ends. All parts are then asked to stop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Done,
+    Failed(String),
+    Lost(String),
+    Cancelled(String),
 }
 
 pub fn get(state: &State, client: ClientId, id: RunId) -> Result<Run, Refusal> {
@@ -64,132 +119,146 @@ pub fn get(state: &State, client: ClientId, id: RunId) -> Result<Run, Refusal> {
         .ok_or_else(|| Refusal::not_found(format!("there is no run {id}")).hint("quorun run list"))
 }
 
+/// Its copy of the definition. A job's waiting run has none yet.
+pub fn job_of(state: &State, run: &Run) -> Arc<Job> {
+    let own = state.run_jobs.get(run.client, &run.info.id);
+    own.or_else(|| definitions::job(state, run.client, &run.info.job).ok())
+        .unwrap_or_else(|| Job::new(run.info.job.clone(), Vec::new()).into())
+}
+
+pub fn set_job(state: &mut State, run: &mut Run, job: Arc<Job>) {
+    run.info.class = job.class;
+    state.run_jobs.put(run.client, &run.info.id, job);
+}
+
+/// A SCHEDULED run, for the caller to save.
+pub fn create(state: &mut State, Actor { client, user }: Actor, name: Name, job: Option<u64>) -> Run {
+    let (id, status) = (state.next_run(), RunStatus::Scheduled);
+    let (class, node, due, started, ended, exit_code, cause, delay) = Default::default();
+    let (argument, missed, attempts, after, steps, progress, captured, pid, archived) = Default::default();
+    state.runs_by_job.insert(client, &(name.clone(), id), status);
+    state.runs_by_status.insert(client, &(status, id), ());
+    let info = RunInfo {
+        id,
+        job: name,
+        status,
+        class,
+        user: user.clone(),
+        node,
+        due,
+        started,
+        ended,
+        exit_code,
+        cause,
+        delay,
+        argument,
+        missed,
+        attempts,
+        after,
+        steps,
+        progress,
+        captured,
+        pid,
+        archived,
+    };
+    let (date, by_hand, links, hold, spot, in_turns, ready_since) = Default::default();
+    let (step, retried, attempt, log_entries, output_bytes, prints, leftover) = Default::default();
+    Run {
+        client,
+        info,
+        job,
+        date,
+        by_hand,
+        links,
+        hold,
+        spot,
+        in_turns,
+        ready_since,
+        step,
+        retried,
+        attempt,
+        log_entries,
+        output_bytes,
+        prints,
+        leftover,
+    }
+}
+
 pub fn save(state: &mut State, run: Run) {
     state.runs.put(run.client, &run.info.id.clone(), run);
 }
 
-/// A READY run that is in no lane yet.
-pub fn create(state: &mut State, Actor { client, user }: Actor, name: String, job: SubmitJob) -> Run {
-    let lost_after = job.lost_after();
-    let info = RunInfo {
-        id: state.next_run(),
-        job: name,
-        status: RunStatus::Ready,
-        class: job.class,
-        user: user.clone(),
-        argv: job.argv,
-        node: None,
-        due: state.clock().wall,
-        started: None,
-        ended: None,
-        exit_code: None,
-        cause: None,
-    };
-    Run { client, info, lost_after, spot: None, claim: None, cancelled_by: None, log_entries: 0, output_bytes: 0 }
+pub fn set_status(state: &mut State, run: &mut Run, status: RunStatus) {
+    let (id, old) = (run.info.id, std::mem::replace(&mut run.info.status, status));
+    if old == status {
+        return;
+    }
+    state.runs_by_status.remove(run.client, &(old, id));
+    state.runs_by_status.insert(run.client, &(status, id), ());
+    state.runs_by_job.put(run.client, &(run.info.job.clone(), id), status);
+    clients::update(state, run.client, |client| {
+        let change = |counted| i64::from(status == counted) - i64::from(old == counted);
+        client.jobs.ready = client.jobs.ready.saturating_add_signed(change(RunStatus::Ready));
+        client.jobs.active = client.jobs.active.saturating_add_signed(change(RunStatus::Active));
+    });
 }
 
-impl Changes for SubmitJob {
-    fn apply(self, state: &mut State, actor: Actor) -> Result<Submitted, Refusal> {
-        quorun_api::check_argv(&self.argv)?;
-        quorun_api::check_lost_after(self.lost_after())?;
-        self.node.iter().try_for_each(|node| nodes::check_known(state, node))?;
-
-        let name = self.argv[0].rsplit('/').next().unwrap_or_default();
-        let name = name[..name.floor_char_boundary(limits::NAME_BYTES.most)].to_owned();
-        let lane = Lane::Runs { class: self.class, node: self.node.clone() };
-        let mut run = create(state, actor, name, self);
-        let id = run.info.id;
-        run.spot = Some(lanes::join(state, actor.client, lane, id));
-        save(state, run);
-        Ok(Submitted { id })
+pub fn set_hold(state: &mut State, run: &mut Run, hold: Option<Hold>) {
+    let is_stuck = |hold: &Option<Hold>| matches!(hold, Some(Hold::Stuck { .. }));
+    catalog::count_stuck(state, run.client, is_stuck(&run.hold), is_stuck(&hold));
+    if let Some(Hold::Turn(ticket)) = std::mem::replace(&mut run.hold, hold) {
+        state.behind.remove(run.client, &(run.info.job.clone(), ticket));
     }
 }
 
-pub fn start(state: &mut State, client: ClientId, id: RunId, process: WorkProcess) -> Option<Fence> {
-    let mut run = get(state, client, id).ok()?;
-    lanes::leave(state, client, run.spot.take());
-    let node = process.node.clone();
-    let claim = Claim::new(client, Some(process), Runner::Program, Work::Run(id), run.lost_after);
-    let fence = claims::grant(state, claim);
-    activate(state, Run { claim: Some(fence), ..run }, node);
-    Some(fence)
-}
-
-pub fn activate(state: &mut State, mut run: Run, node: Name) {
-    log::say(state, &mut run, format!("started on node {node}"));
-    run.info = RunInfo { status: RunStatus::Active, node: Some(node), started: Some(state.clock().wall), ..run.info };
+/// Ends a run that has no work process. It is passed on to its successors.
+pub fn end(state: &mut State, mut run: Run, status: RunStatus, cause: Option<String>) {
+    let was_queued = matches!(run.hold, Some(Hold::Turn(_)));
+    lanes::leave(state, run.client, run.spot.take());
+    set_hold(state, &mut run, None);
+    set_status(state, &mut run, status);
+    log::say(state, &mut run, cause.as_ref().map_or(status.to_string(), |cause| format!("{status}: {cause}")));
+    clients::update(state, run.client, |client| match status {
+        RunStatus::Finished => client.totals.runs_finished += 1,
+        RunStatus::Canceled => client.totals.runs_canceled += 1,
+        _ => client.totals.runs_skipped += run.info.missed.unwrap_or(1),
+    });
+    (run.info.cause, run.info.ended) = (cause, Some(state.clock().wall));
+    cleanup::forget(state, &mut run);
+    run.leftover = Some(cleanup::leave(state, run.client, Leftover::Run(run.info.id)));
+    admission::leave_turns(state, &mut run, was_queued);
+    catalog::record(state, &run);
+    run.attempt = None;
+    chains::announce(state, &run);
     save(state, run);
 }
 
-pub fn program(state: &State, claim: &Claim, fence: Fence, id: RunId) -> Option<Program> {
-    let RunInfo { job, due, argv, .. } = state.runs.get(claim.client, &id)?.info;
-    let client = state.clients.get(&claim.client)?.name.clone();
-    Some(Program { fence, lost_after: claim.lost_after, client, run: id, job, due, argv })
+/// Ends a due time that is not run. Its successors do not hear of it.
+pub fn skip(state: &mut State, mut run: Run, cause: String) {
+    run.links.alone = true;
+    end(state, run, RunStatus::Skipped, Some(cause));
 }
 
-pub fn is_cancelled(state: &State, client: ClientId, id: RunId) -> bool {
-    state.runs.get(client, &id).is_some_and(|run| run.cancelled_by.is_some())
+/// Makes an ended run a waiting one again, for the caller to save.
+pub fn reopen(state: &mut State, run: &mut Run, why: String) {
+    log::say(state, run, why);
+    cleanup::forget(state, run);
+    set_status(state, run, RunStatus::Released);
+    (run.info.cause, run.info.ended, run.info.exit_code, run.retried) = (None, None, None, 0);
+    chains::announce(state, run);
 }
 
-/// The run that a fence is the valid claim on.
-pub fn claimed(state: &State, fence: Fence) -> Option<Run> {
-    let Claim { client, work: Work::Run(id), .. } = state.claims.get(&fence)? else { return None };
-    state.runs.get(*client, id)
-}
-
-pub fn exited(state: &mut State, fence: Fence, exit: Exit) {
-    let run = claimed(state, fence);
-    if state.claims.get(&fence).is_some_and(|claim| claim.runner == Runner::Program) {
-        claims::release(state, fence);
-    }
-    let Some(mut run) = run else { return };
-    if let Exit::Code(code) = exit {
-        run.info.exit_code = Some(code);
-    }
-    let cause = match (&run.cancelled_by, exit) {
-        (Some(user), exit) => Some(format!("cancelled by {user} ({exit})")),
-        (None, Exit::Code(0)) => None,
-        (None, exit) => Some(exit.to_string()),
-    };
-    end(state, run, cause);
-}
-
-pub fn lose(state: &mut State, client: ClientId, id: RunId, cause: String) {
-    if let Ok(run) = get(state, client, id) {
-        end(state, run, Some(cause));
-    }
-}
-
-/// With a cause, the run is CANCELED.
-pub fn end(state: &mut State, mut run: Run, cause: Option<String>) {
-    lanes::leave(state, run.client, run.spot.take());
-    let status = if cause.is_some() { RunStatus::Canceled } else { RunStatus::Finished };
-    log::say(state, &mut run, cause.as_ref().map_or(status.to_string(), |cause| format!("{status}: {cause}")));
-    clients::update(state, run.client, |client| match cause {
-        Some(_) => client.totals.runs_canceled += 1,
-        None => client.totals.runs_finished += 1,
-    });
-    let info = RunInfo { status, cause, ended: Some(state.clock().wall), ..run.info };
-    save(state, Run { info, claim: None, ..run });
-}
-
-impl Changes for CancelRun {
-    fn apply(self, state: &mut State, Actor { client, user }: Actor) -> Result<RunInfo, Refusal> {
-        let mut run = get(state, client, self.id)?;
-        match (run.info.status, run.claim) {
-            (RunStatus::Ready, _) => end(state, run, Some(format!("cancelled by {user}"))),
-            (RunStatus::Active, Some(fence)) => {
-                run.cancelled_by = Some(user.clone());
-                log::say(state, &mut run, format!("{user} asked to cancel the run"));
-                save(state, run);
-                claims::wake_holder(state, fence);
-            }
-            (RunStatus::Active, None) => {
-                return Err(Refusal::conflict(format!("run {} is an activation of {}", self.id, run.info.job))
-                    .hint("stop that queue: quorun queue stop"));
-            }
-            (status, _) => return Err(Refusal::conflict(format!("run {} is already {status}", self.id))),
-        }
-        Ok(get(state, client, self.id)?.info)
+/// Removes a run that has ended, or has never come due.
+pub fn erase(state: &mut State, mut run: Run) {
+    let (client, id) = (run.client, run.info.id);
+    cleanup::forget(state, &mut run);
+    state.runs.remove(client, &id);
+    state.run_jobs.remove(client, &id);
+    state.runs_by_job.remove(client, &(run.info.job, id));
+    state.runs_by_status.remove(client, &(run.info.status, id));
+    if run.log_entries > log::ERASED_AT_ONCE {
+        JobTimer::EraseLog(id, run.log_entries).after(state, client, Span(0));
+    } else {
+        log::erase(state, client, id, run.log_entries);
     }
 }

@@ -7,6 +7,7 @@ use super::units::{self, StoredUnit, UnitId};
 use super::{completion, outages};
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
+use crate::work::dispatch::Start;
 use crate::work::placement::{self, Seat, Shortage};
 use crate::work::{lanes, pacing};
 
@@ -14,13 +15,6 @@ use crate::work::{lanes, pacing};
 const BATCH_BYTES: usize = 4 << 20;
 /// What a turn in a shared lane counts as, in rows. It can recur in every entry, so few are allowed.
 const TURN_COST: usize = 20;
-
-pub enum Start {
-    Started(Fence),
-    /// The unit did not belong in the lane any more, and has left it, at this cost in rows.
-    Stale(usize),
-    NoRoom,
-}
 
 /// Starts the first unit of a lane. A lane may lag behind a change that a sweep is still spreading, so this checks again.
 pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
@@ -146,6 +140,7 @@ pub fn deliveries(state: &State, client: ClientId, fence: Fence, activation: &Ac
             fence,
             calls: unit.calls(state),
             user: activation.user.clone().unwrap_or(unit.user),
+            run: None,
         })
     };
     (activation.units.iter().filter_map(deliver).collect(), weight)

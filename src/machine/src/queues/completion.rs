@@ -33,7 +33,7 @@ pub struct Attempt<'a> {
 
 /// Removes the units that are done, commits what their handler returned, and fails the next one if it says so.
 pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: Outcome) -> Ended {
-    let (client, Outcome { fence, mut done, mut failure, follow_ups }) = (claim.client, outcome);
+    let (client, Outcome { fence, mut done, mut failure, follow_ups, .. }) = (claim.client, outcome);
     done = done.min(activation.units.len());
 
     // A refusal here would make the holder resend for ever, so bad follow-ups fail the unit instead.
@@ -41,7 +41,7 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
         (done, failure) = (0, Some(Failure::bad_follow_up(&problem)));
     });
     if done == 0 && claim.process.is_some() {
-        failure.get_or_insert_with(|| Failure::crash("the handler reported neither success nor failure"));
+        failure.get_or_insert_with(Failure::no_outcome);
     }
     let (finished, unfinished) = activation.units.split_at(done);
     let failure = failure.filter(|_| !unfinished.is_empty());

@@ -10,9 +10,6 @@ use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::placement::{self, Shortage};
 
-/// A healthy holder renews three times in this time.
-const NOTABLE_SILENCE: Span = Span(1500);
-
 pub struct Cause {
     pub status: QueueStatus,
     /// The rest of a sentence that starts with the queue's name.
@@ -90,7 +87,7 @@ fn waiting(text: String, other: QueueName) -> Cause {
 fn running(state: &State, fence: Fence) -> Cause {
     let claim = state.claims.get(&fence);
     let text = match claim.map(|claim| (claim, claim.node())) {
-        Some((claim, Some(node))) if claim.silence(state) > NOTABLE_SILENCE => {
+        Some((claim, Some(node))) if claim.is_notably_silent(state) => {
             let left = state.clock().until(claim.expires()).rounded();
             format!("was running on {node}, where its node or its worker has gone silent, and is taken over in {left}")
         }
@@ -125,7 +122,7 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
         .map(|name| format!(" in group {name}"))
         .unwrap_or_default();
     match placement::for_unit(state, unit.client, ready, &unit.functions, None).err() {
-        None | Some(Shortage::Split) => Cause::ready("is about to start"),
+        None | Some(Shortage::Split | Shortage::Suspended | Shortage::Lock(..)) => Cause::ready("is about to start"),
         Some(Shortage::Scheduler) => {
             Cause::ready("waits because its client's scheduler is stopped").hint("quorun scheduler start")
         }
@@ -143,7 +140,7 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
         .hint(format!("start a worker, or: quorun handler set NAME --function {} -- PROGRAM", quoted(&function))),
         Some(Shortage::Worker) => Cause::ready(format!("waits for a free worker for function {functions}"))
             .hint("start more workers, or raise their concurrency"),
-        Some(Shortage::WorkProcess(kind)) => {
+        Some(Shortage::WorkProcess(kind) | Shortage::Reserve(kind)) => {
             Cause::ready(format!("waits for a free {kind} work process{group}")).hint("quorun top")
         }
         Some(Shortage::HandlerDown(handler)) => {

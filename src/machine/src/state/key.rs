@@ -1,6 +1,6 @@
 //! Keys as bytes that sort as their values do.
 
-use quorun_api::{Pattern, QueueName, Tid};
+use quorun_api::{DefinitionKey, DefinitionKind, Name, Pattern, QueueName, RunStatus, Tid};
 
 use super::ClientId;
 
@@ -19,7 +19,7 @@ impl Key for u64 {
     }
 }
 
-/// Text holds no control character, so a zero byte can end it.
+/// Text holds no zero byte, so one can end it.
 macro_rules! text_keys {
     ($($text:ty),*) => {$(
         impl Key for $text {
@@ -37,7 +37,37 @@ macro_rules! text_keys {
     )*};
 }
 
-text_keys!(QueueName, Tid);
+text_keys!(Name, QueueName, Tid, String);
+
+impl Key for DefinitionKind {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.as_ref().to_owned().write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        String::read(bytes)?.parse().ok()
+    }
+}
+
+impl Key for DefinitionKey {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        (self.kind, self.name.to_string()).write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        Some(DefinitionKind::read(bytes)?.key(String::read(bytes)?))
+    }
+}
+
+impl Key for RunStatus {
+    fn write(&self, bytes: &mut Vec<u8>) {
+        self.as_ref().to_owned().write(bytes);
+    }
+
+    fn read(bytes: &mut &[u8]) -> Option<Self> {
+        String::read(bytes)?.parse().ok()
+    }
+}
 
 impl<A: Key, B: Key> Key for (A, B) {
     fn write(&self, bytes: &mut Vec<u8>) {

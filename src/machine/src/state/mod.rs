@@ -10,10 +10,15 @@ mod table;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use key::{Key, Range};
 use quorun_api::{
-    Call, Edit, Fence, Group, Handler, LogEntry, Name, Pattern, QueueName, Registration, RunId, Settings, Swept, Tid,
+    Calendar, Call, DefinitionKey, Edit, Fence, Group, Handler, Job, LogEntry, Name, Pattern, QueueName, Raised,
+    Registration, RunId, RunStatus, Settings, Swept, Tid,
 };
+use resident::{PerClient, Resident};
 use serde::{Deserialize, Serialize};
+use store::{Store, Write};
+use table::Table;
 
 use crate::Wakeup;
 use crate::cluster::clients::Client;
@@ -21,7 +26,14 @@ use crate::cluster::clock::{Clock, Elapsed};
 use crate::cluster::nodes::Node;
 use crate::cluster::producers::Producer;
 use crate::cluster::timers::Timer;
+use crate::definitions::Defined;
+use crate::jobs::admission::Turns;
+use crate::jobs::catalog::JobState;
+use crate::jobs::cleanup::Leftover;
+use crate::jobs::modes::Modes;
+use crate::jobs::planning::Subject;
 use crate::jobs::runs::Run;
+use crate::jobs::tasks::ParallelTask;
 use crate::queues::outages::Health;
 use crate::queues::stops::Stop;
 use crate::queues::sweeps::Sweep;
@@ -32,10 +44,6 @@ use crate::queues::waits::Wait;
 use crate::work::claims::{Claim, Load};
 use crate::work::lanes::{Lane, Line};
 use crate::work::pacing::Pace;
-use key::{Key, Range};
-use resident::{PerClient, Resident};
-use store::{Store, Write};
-use table::Table;
 
 /// Never reused, so a client that is created again finds nothing of the old one.
 pub type ClientId = u64;
@@ -108,6 +116,13 @@ tables! {
     22 routes: PerClient<Pattern, Name>,
     23 groups: Resident<Name, Group>,
     24 settings: PerClient<(), Settings>,
+    25 calendars: PerClient<Name, Arc<Calendar>>,
+    /// Every definition. The tables above hold again those that are matched in memory.
+    26 definitions: Table<DefinitionKey, Defined>,
+    /// By what is referred to, the argument that a job waits for or none, and what refers to it.
+    27 uses: Table<(DefinitionKey, (String, DefinitionKey)), ()>,
+    /// What each named set has created.
+    28 sets: Table<(Name, DefinitionKey), ()>,
 
     30 queues: Table<QueueName, Queue>,
     31 positions: Table<(QueueName, UnitId), ()>,
@@ -129,6 +144,23 @@ tables! {
 
     50 runs: Table<RunId, Run>,
     51 run_logs: Table<(RunId, u64), LogEntry>,
+    /// Each run's copy of its job, from when it came due.
+    52 run_jobs: Table<RunId, Arc<Job>>,
+    53 runs_by_job: Table<(Name, RunId), RunStatus>,
+    54 runs_by_status: Table<(RunStatus, RunId), ()>,
+    /// What the clean-up job will remove, by when it ended and a unique number.
+    55 leftovers: Table<(Elapsed, u64), Leftover>,
+    56 jobs: Table<Name, JobState>,
+    /// What the scheduler has yet to answer, numbered without gaps.
+    57 questions: Table<u64, Subject>,
+    /// For each job with runs that are due and have not ended.
+    58 turns: Table<Name, Turns>,
+    /// The runs that wait for an earlier one of their job, by ticket.
+    59 behind: Table<(Name, u64), RunId>,
+    60 locks: PerClient<Name, RunId>,
+    61 tasks: Table<(RunId, u64), ParallelTask>,
+    62 raised: Table<u64, Raised>,
+    63 raised_keys: Table<Tid, u64>,
 }
 
 const GLOBALS: [u8; 1] = [1];
@@ -136,6 +168,7 @@ const GLOBALS: [u8; 1] = [1];
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Globals {
     pub clock: Clock,
+    pub modes: Modes,
     counter: u64,
     runs: RunId,
 }

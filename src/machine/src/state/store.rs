@@ -16,6 +16,8 @@ pub trait Store: Send + Sync {
     fn get(&self, key: &[u8]) -> Option<Vec<u8>>;
     /// The rows from `start` up to, and without, `end`.
     fn scan(&self, start: &[u8], end: &[u8]) -> Rows<'_>;
+    /// The same rows, from the last.
+    fn scan_back(&self, start: &[u8], end: &[u8]) -> Rows<'_>;
     fn damaged(&self, problem: String) -> !;
 }
 
@@ -63,6 +65,16 @@ impl Store for MemoryStore {
             let rows = self.0.lock();
             let (key, value) = rows.range((start.clone(), Bound::Unbounded)).next().filter(|(key, _)| **key < end)?;
             start = Bound::Excluded(key.clone());
+            Some((key.clone(), value.clone()))
+        }))
+    }
+
+    fn scan_back(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        let (start, mut end) = (start.to_vec(), end.to_vec());
+        Box::new(iter::from_fn(move || {
+            let rows = self.0.lock();
+            let (key, value) = rows.range(..end.clone()).next_back().filter(|(key, _)| **key >= start)?;
+            end = key.clone();
             Some((key.clone(), value.clone()))
         }))
     }

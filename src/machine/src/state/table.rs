@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use itertools::{EitherOrBoth, Itertools};
+use itertools::{Either, EitherOrBoth, Itertools};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,6 +19,9 @@ pub struct Table<K, V> {
     changes: BTreeMap<Vec<u8>, Change<V>>,
     key: PhantomData<K>,
 }
+
+/// A row as it was changed, as it is stored, or both.
+type Merged<'a, V> = EitherOrBoth<(&'a Vec<u8>, &'a Change<V>), (Vec<u8>, Vec<u8>)>;
 
 struct Change<V> {
     row: Option<V>,
@@ -67,7 +70,33 @@ impl<K: Key, V: Clone + Serialize + DeserializeOwned> Table<K, V> {
         let end = key::successor([&prefix[..], &range.within].concat());
         let start = [prefix, range.within.max(range.from)].concat().min(end.clone());
         let stored = (!range.unwritten).then(|| self.store.scan(&start, &end)).into_iter().flatten();
-        let merged = self.changes.range(start..end).merge_join_by(stored, |(changed, _), (key, _)| (*changed).cmp(key));
+        self.read(self.changes.range(start..end).merge_join_by(stored, |(changed, _), (key, _)| (*changed).cmp(key)))
+    }
+
+    /// From the last key, or from the range's cursor, to the first.
+    pub fn scan_back(&self, client: ClientId, range: Range) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        let prefix = key::prefix(self.tag, client);
+        let start = [&prefix[..], &range.within].concat();
+        let end = key::successor([prefix, range.within.max(range.from)].concat()).min(key::successor(start.clone()));
+        let stored = self.store.scan_back(&start, &end);
+        self.read(self.changes.range(start..end).rev().merge_join_by(stored, |(changed, _), (key, _)| key.cmp(changed)))
+    }
+
+    pub fn scan_either(
+        &self,
+        client: ClientId,
+        range: Range,
+        back: bool,
+    ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        if back { Either::Left(self.scan_back(client, range)) } else { Either::Right(self.scan(client, range)) }
+    }
+
+    /// The keys alone, collected, so that the caller can change the state for each.
+    pub fn keys(&self, client: ClientId, range: Range, most: usize) -> Vec<K> {
+        self.scan(client, range).take(most).map(|(key, _)| key).collect()
+    }
+
+    fn read<'a>(&'a self, merged: impl Iterator<Item = Merged<'a, V>>) -> impl Iterator<Item = (K, V)> {
         merged.filter_map(|rows| match rows {
             EitherOrBoth::Left((key, change)) | EitherOrBoth::Both((key, change), _) => {
                 change.row.clone().map(|row| (self.read_key(key), row))

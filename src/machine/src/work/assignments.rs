@@ -4,9 +4,11 @@ use quorun_api::{Fence, Name, Target, Task, WorkerId};
 
 use super::claims::{Claim, Runner, Work};
 use crate::Program;
-use crate::jobs::runs;
+use crate::jobs::launches::{self, Launch};
+use crate::jobs::{inside, tasks};
 use crate::queues::activation;
 use crate::state::State;
+use crate::work::claims::Activation;
 
 /// A hint that the state has something new.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,16 +32,16 @@ impl Holder {
 
 #[derive(Debug, Clone)]
 pub enum Assignment {
-    /// There is no target for a worker, or if the handler has since been deleted.
+    /// Also a function step or a parallel task, as one delivery. There is no target for a worker, or if the handler has since been deleted.
     Units(Task, Option<Target>),
-    Run(Program),
+    Program(Box<Program>),
 }
 
 impl Assignment {
     pub fn fence(&self) -> Fence {
         match self {
             Self::Units(task, _) => task.fence,
-            Self::Run(program) => program.fence,
+            Self::Program(program) => program.fence,
         }
     }
 }
@@ -50,6 +52,8 @@ pub enum Standing {
     Held,
     /// Ask it to stop, and report how it ends.
     Cancelled,
+    /// Pause it.
+    Captured,
 }
 
 pub fn newer_than(state: &State, holder: &Holder, after: Fence, mut bytes: usize) -> Vec<Assignment> {
@@ -58,23 +62,21 @@ pub fn newer_than(state: &State, holder: &Holder, after: Fence, mut bytes: usize
         if !holder.holds(claim) || claim.revoked {
             continue;
         }
-        match &claim.work {
-            Work::Edit(_) => {}
-            Work::Run(id) => assignments.extend(runs::program(state, claim, fence, *id).map(Assignment::Run)),
-            Work::Units(activation) => {
+        let found = match &claim.work {
+            Work::Edit(_) | Work::Run(_) => None,
+            Work::Step(id, launch) => launches::assignment(state, claim, fence, *id, launch.clone(), None),
+            Work::Task(id, number) => tasks::call(state, claim.client, *id, *number)
+                .and_then(|call| launches::assignment(state, claim, fence, *id, Launch::Call(call), Some(*number))),
+            Work::Units(activation @ Activation { batched, timeout, .. }) => {
                 let (deliveries, weight) = activation::deliveries(state, claim.client, fence, activation);
-                let task = Task {
-                    fence,
-                    deliveries,
-                    batched: activation.batched,
-                    timeout: activation.timeout,
-                    lost_after: claim.lost_after,
-                };
-                let handler = if let Runner::Handler(name) = &claim.runner { Some(name) } else { None };
-                let handler = handler.and_then(|name| state.handlers.of(claim.client).get(name));
-                assignments.push(Assignment::Units(task, handler.map(|handler| handler.target.clone())));
-                bytes = bytes.saturating_sub(weight);
+                let task =
+                    Task { fence, deliveries, batched: *batched, timeout: *timeout, lost_after: claim.lost_after };
+                Some((Assignment::Units(task, target(state, claim)), weight))
             }
+        };
+        if let Some((assignment, weight)) = found {
+            assignments.push(assignment);
+            bytes = bytes.saturating_sub(weight);
         }
         if bytes == 0 {
             break;
@@ -83,11 +85,13 @@ pub fn newer_than(state: &State, holder: &Holder, after: Fence, mut bytes: usize
     assignments
 }
 
+pub fn target(state: &State, claim: &Claim) -> Option<Target> {
+    let Runner::Handler(name) = &claim.runner else { return None };
+    state.handlers.of(claim.client).get(name).map(|handler| handler.target.clone())
+}
+
 pub fn standings(state: &State, holder: &Holder) -> Vec<(Fence, Standing)> {
     let held = state.claims.iter().filter(|(_, claim)| holder.holds(claim) && !claim.revoked);
-    held.map(|(&fence, claim)| match claim.work {
-        Work::Run(id) if runs::is_cancelled(state, claim.client, id) => (fence, Standing::Cancelled),
-        _ => (fence, Standing::Held),
-    })
-    .collect()
+    held.map(|(&fence, _)| (fence, inside::run_of(state, fence).as_ref().map_or(Standing::Held, inside::standing)))
+        .collect()
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Wakeup;
 use crate::cluster::clock::Elapsed;
+use crate::jobs::launches::Launch;
 use crate::queues::units::UnitId;
 use crate::state::{ClientId, State};
 
@@ -41,6 +42,8 @@ pub enum Runner {
     Handler(Name),
     /// The node, as a child process.
     Program,
+    /// The claim only holds a run's work process, for as long as its node is in contact.
+    Nobody,
     /// The program that asked for the claim, which renews it itself.
     Caller,
 }
@@ -56,6 +59,9 @@ impl Runner {
 pub enum Work {
     Units(Activation),
     Run(RunId),
+    /// It takes no work process beside its run's.
+    Step(RunId, Launch),
+    Task(RunId, u64),
     Edit(UnitId),
 }
 
@@ -90,9 +96,9 @@ impl Claim {
         self.node() == Some(node)
     }
 
-    /// How long its holder has been silent.
-    pub fn silence(&self, state: &State) -> Span {
-        state.clock().since(self.renewed)
+    /// A healthy holder has renewed three times in this time.
+    pub fn is_notably_silent(&self, state: &State) -> bool {
+        state.clock().since(self.renewed) > Span(1500)
     }
 
     pub fn expires(&self) -> Elapsed {
@@ -146,6 +152,8 @@ pub fn wake_holder(state: &mut State, fence: Fence) {
 pub struct Load {
     nodes: Counts<WorkProcess>,
     workers: Counts<WorkerId>,
+    /// Of those, the jobs' steps.
+    steps: Counts<WorkerId>,
     clients: Counts<(ClientId, Mode)>,
     registrations: Counts<(ClientId, Pattern)>,
 }
@@ -153,6 +161,9 @@ pub struct Load {
 type Counts<K> = BTreeMap<K, u32>;
 
 fn add<K: Ord + Clone>(counts: &mut Counts<K>, key: K, change: i32) {
+    if change == 0 {
+        return;
+    }
     let count = counts.entry(key.clone()).or_default();
     *count = count.saturating_add_signed(change);
     if *count == 0 {
@@ -173,10 +184,14 @@ impl Load {
 
     fn count(&mut self, claim: &Claim, change: i32) {
         let Some(process) = &claim.process else { return };
-        add(&mut self.nodes, process.clone(), change);
-        add(&mut self.clients, (claim.client, process.kind), change);
+        let is_step = matches!(claim.work, Work::Step(..));
+        if !is_step {
+            add(&mut self.nodes, process.clone(), change);
+            add(&mut self.clients, (claim.client, process.kind), change);
+        }
         if let Runner::Worker(id) = claim.runner {
             add(&mut self.workers, id, change);
+            add(&mut self.steps, id, if is_step { change } else { 0 });
         }
         if let Work::Units(activation) = &claim.work {
             add(&mut self.registrations, (claim.client, activation.registration.clone()), change);
@@ -189,6 +204,10 @@ impl Load {
 
     pub fn of_worker(&self, worker: WorkerId) -> u32 {
         count(&self.workers, worker)
+    }
+
+    pub fn steps_of_worker(&self, worker: WorkerId) -> u32 {
+        count(&self.steps, worker)
     }
 
     pub fn of_client(&self, client: ClientId, kind: Mode) -> u32 {

@@ -12,7 +12,8 @@ use crate::state::{ClientId, State};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
-    /// The first units of queues. With no functions, it holds those that found no lane of their own. `despite` is the stop of the scheduler that they were activated in spite of, or 0.
+    /// The first units of queues. With no functions, it holds those that found no lane of their own.
+    /// `despite` is the stop of the scheduler that they were activated in spite of, or 0.
     Units {
         registration: Pattern,
         functions: Arc<[Name]>,
@@ -21,6 +22,21 @@ pub enum Lane {
     Runs {
         class: Class,
         node: Option<Name>,
+        group: Option<Name>,
+        /// That of the step which they begin with.
+        function: Option<Name>,
+        /// Empty, except for runs that have come to the front and found one of these taken. So runs with locks of their own
+        /// make no lanes.
+        locks: Vec<Name>,
+    },
+    /// Steps of active runs, which wait for their host or their handler.
+    Steps {
+        node: Name,
+        function: Option<Name>,
+    },
+    Tasks {
+        function: Name,
+        group: Option<Name>,
     },
 }
 
@@ -48,8 +64,25 @@ pub struct Spot {
 /// Puts a unit or a run at the back.
 pub fn join(state: &mut State, client: ClientId, lane: Lane, id: u64) -> Spot {
     let ticket = state.next_number();
-    let mut line = state.lanes.of(client).get(&lane).copied().unwrap_or(Line { id: ticket, first: ticket, length: 0 });
-    line.length += 1;
+    join_with(state, client, lane, id, ticket)
+}
+
+/// Moves a run to the lane that waits for its locks. It keeps its ticket, and so its age.
+pub fn await_locks(state: &mut State, client: ClientId, spot: Spot, id: u64, needed: &[Name]) -> Spot {
+    leave(state, client, Some(spot.clone()));
+    let Spot { mut lane, ticket } = spot;
+    if let Lane::Runs { locks, .. } = &mut lane {
+        *locks = needed.to_vec();
+    }
+    state.next_number();
+    join_with(state, client, lane, id, ticket)
+}
+
+/// A new line is numbered by the counter, which the caller has just raised.
+fn join_with(state: &mut State, client: ClientId, lane: Lane, id: u64, ticket: u64) -> Spot {
+    let new = Line { id: state.last_number(), first: ticket, length: 0 };
+    let mut line = state.lanes.of(client).get(&lane).copied().unwrap_or(new);
+    (line.first, line.length) = (line.first.min(ticket), line.length + 1);
     state.waiting.insert(client, &(line.id, ticket), id);
     state.lanes.of_mut(client).put(lane.clone(), line);
     Spot { lane, ticket }

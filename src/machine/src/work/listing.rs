@@ -22,7 +22,8 @@ fn info(state: &State, fence: u64, claim: &Claim) -> Option<WorkInfo> {
     let (unit, run) = match &claim.work {
         Work::Units(activation) => (state.units.get(claim.client, activation.units.first()?), activation.run),
         Work::Run(id) => (None, Some(*id)),
-        Work::Edit(_) => return None,
+        Work::Task(id, _) => (None, Some(*id)),
+        Work::Edit(_) | Work::Step(..) => return None,
     };
     let function = unit.as_ref().and_then(|unit| Some(unit.functions.first()?.to_string()));
     Some(WorkInfo {
@@ -33,7 +34,7 @@ fn info(state: &State, fence: u64, claim: &Claim) -> Option<WorkInfo> {
         queue: unit.as_ref().map(|unit| unit.queues[0].clone()),
         tid: unit.map(|unit| unit.tid(state)),
         run,
-        what: function.or_else(|| Some(state.runs.get(claim.client, &run?)?.info.job)).unwrap_or_default(),
+        what: function.or_else(|| Some(state.runs.get(claim.client, &run?)?.info.job.to_string())).unwrap_or_default(),
         running_for: state.clock().since(claim.granted),
     })
 }

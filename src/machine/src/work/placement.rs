@@ -1,15 +1,17 @@
 //! Chooses the node, and the worker, for a piece of work.
 
-use quorun_api::{Group, Mode, Name, Offer};
+use quorun_api::{Class, Group, Mode, Name, Offer, RunId, Usage};
 
 use super::claims::{Runner, WorkProcess};
 use super::pacing;
 use crate::cluster::nodes::Node;
 use crate::cluster::scheduler;
-use crate::definitions;
+use crate::jobs::steps;
 use crate::queues::outages;
 use crate::queues::readiness::Ready;
 use crate::state::{ClientId, State};
+use crate::work::lanes::Lane;
+use crate::{definitions, jobs};
 
 /// Why ready work cannot start.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +30,43 @@ pub enum Shortage {
     /// The workers that serve it are at their concurrency.
     Worker,
     WorkProcess(Mode),
+    /// Those that are free are kept for class A, or for queues.
+    Reserve(Mode),
+    /// The client's jobs are.
+    Suspended,
+    /// This run holds it.
+    Lock(Name, RunId),
+}
+
+/// The work process that a piece of work needs.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Dialog,
+    /// A dialog one, but not from the last quarter, which stays free for queues.
+    Task,
+    Background(Class),
+    /// None, since its run has one.
+    Step,
+}
+
+impl Need {
+    fn kind(self) -> Mode {
+        if matches!(self, Self::Dialog | Self::Task) { Mode::Dialog } else { Mode::Background }
+    }
+
+    fn check_room(self, state: &State, node: &Node, Usage { busy, total }: Usage) -> Result<(), Shortage> {
+        let kept_free = match self {
+            Self::Step => return Ok(()),
+            Self::Dialog | Self::Background(Class::A) => 0,
+            Self::Task => (total + 2) / 4,
+            Self::Background(_) => node.reserved(state),
+        };
+        match total.saturating_sub(busy) {
+            0 => Err(Shortage::WorkProcess(self.kind())),
+            free if free <= kept_free => Err(Shortage::Reserve(self.kind())),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub struct Seat {
@@ -35,12 +74,38 @@ pub struct Seat {
     pub runner: Runner,
 }
 
-pub fn for_run(state: &State, target: Option<&Name>) -> Result<WorkProcess, Shortage> {
-    let nodes = living(state, target, None)?;
-    least_loaded(state, Mode::Background, nodes.map(|node| (node, ()))).map(|(process, ())| process)
+/// A run that begins with a function takes no work process until that can start.
+pub fn for_run(state: &State, client: ClientId, lane: &Lane) -> Result<WorkProcess, Shortage> {
+    let Lane::Runs { class, node, group, function, locks } = lane else { return Err(Shortage::Node) };
+    if jobs::is_suspended(state, client) {
+        return Err(Shortage::Suspended);
+    }
+    if let Some((lock, holder)) = steps::held_lock(state, client, locks) {
+        return Err(Shortage::Lock(lock.clone(), holder));
+    }
+    let (nodes, need) = (living(state, node.as_ref(), group_of(state, group.as_ref())?)?, Need::Background(*class));
+    match function {
+        Some(function) => seat(state, client, need, nodes, std::slice::from_ref(function)).map(|seat| seat.process),
+        None => least_loaded(state, need, nodes.map(|node| (node, ()))).map(|(process, ())| process),
+    }
 }
 
-/// A defined handler comes before any worker, so that a function does not change hands when workers restart.
+pub fn for_step(state: &State, client: ClientId, node: &Name, function: Option<&Name>) -> Result<Runner, Shortage> {
+    let nodes = living(state, Some(node), None)?;
+    function.map_or(Ok(Runner::Program), |function| {
+        seat(state, client, Need::Step, nodes, std::slice::from_ref(function)).map(|seat| seat.runner)
+    })
+}
+
+pub fn for_task(state: &State, client: ClientId, function: &Name, group: Option<&Name>) -> Result<Seat, Shortage> {
+    seat(state, client, Need::Task, living(state, None, group_of(state, group)?)?, std::slice::from_ref(function))
+}
+
+/// A run may outlast the group that it names. It then has no node.
+fn group_of<'a>(state: &'a State, name: Option<&Name>) -> Result<Option<&'a Group>, Shortage> {
+    name.map(|name| state.groups.get(name).ok_or(Shortage::Node)).transpose()
+}
+
 pub fn for_unit(
     state: &State,
     client: ClientId,
@@ -52,8 +117,19 @@ pub fn for_unit(
         return Err(Shortage::Scheduler);
     }
     pacing::check_caps(state, client, ready.registration)?;
-    let (kind, group) = (ready.registration.mode, definitions::group_name(state, client, ready.registration));
-    let nodes = living(state, only_node, group.and_then(|name| state.groups.get(name)))?;
+    let need = if ready.registration.mode == Mode::Dialog { Need::Dialog } else { Need::Background(Class::C) };
+    let group = group_of(state, definitions::group_name(state, client, ready.registration))?;
+    seat(state, client, need, living(state, only_node, group)?, functions)
+}
+
+/// A defined handler comes before any worker, so that a function does not change hands when workers restart.
+fn seat<'a>(
+    state: &'a State,
+    client: ClientId,
+    need: Need,
+    nodes: impl Iterator<Item = &'a Node>,
+    functions: &[Name],
+) -> Result<Seat, Shortage> {
     if functions.len() > 1 && !is_served(state, client, functions) {
         let unserved = functions.chunks(1).find(|function| !is_served(state, client, function));
         return Err(unserved.map_or(Shortage::Split, |function| Shortage::Handler(function[0].clone())));
@@ -63,15 +139,18 @@ pub fn for_unit(
         if !outages::admits(state, client, handler) {
             return Err(Shortage::HandlerDown(handler.clone()));
         }
-        let (process, ()) = least_loaded(state, kind, nodes.map(|node| (node, ())))?;
+        let (process, ()) = least_loaded(state, need, nodes.map(|node| (node, ())))?;
         return Ok(Seat { process, runner: Runner::Handler(handler.clone()) });
     }
 
     let mut shortage = Shortage::Handler(function.clone());
     let with_free_worker = nodes.filter_map(|node| {
         let offers = offers(state, client, node).filter(|offer| serves(offer, functions));
-        let loads =
-            offers.inspect(|_| shortage = Shortage::Worker).map(|offer| (state.load.of_worker(offer.worker), offer));
+        // Steps may be waiting for their tasks, so they leave those room.
+        let busy = |worker| {
+            state.load.of_worker(worker) - if need == Need::Task { state.load.steps_of_worker(worker) } else { 0 }
+        };
+        let loads = offers.inspect(|_| shortage = Shortage::Worker).map(|offer| (busy(offer.worker), offer));
         let free = loads.filter(|(busy, offer)| *busy < offer.concurrency);
         free.min_by_key(|(busy, offer)| share(*busy, offer.concurrency)).map(|(_, offer)| (node, offer.worker))
     });
@@ -79,7 +158,7 @@ pub fn for_unit(
     if candidates.peek().is_none() {
         return Err(shortage);
     }
-    let (process, worker) = least_loaded(state, kind, candidates)?;
+    let (process, worker) = least_loaded(state, need, candidates)?;
     Ok(Seat { process, runner: Runner::Worker(worker) })
 }
 
@@ -114,7 +193,7 @@ fn serves(offer: &Offer, functions: &[Name]) -> bool {
     functions.iter().all(|function| offer.functions.iter().any(|pattern| pattern.matches(function)))
 }
 
-fn living<'a>(
+pub fn living<'a>(
     state: &'a State,
     only: Option<&'a Name>,
     group: Option<&'a Group>,
@@ -130,18 +209,24 @@ fn living<'a>(
 /// Among equals the Raft leader wins, since it learns of a commit first.
 fn least_loaded<'a, T>(
     state: &State,
-    kind: Mode,
+    need: Need,
     candidates: impl Iterator<Item = (&'a Node, T)>,
 ) -> Result<(WorkProcess, T), Shortage> {
     let leader = state.clock().leader.map(|leader| leader.member);
-    candidates
+    let (kind, mut shortage) = (need.kind(), Shortage::WorkProcess(need.kind()));
+    let best = candidates
         .map(|(node, with)| (node.usage(state, kind), node, with))
-        .filter(|(usage, ..)| usage.busy < usage.total)
-        .min_by_key(|(usage, node, _)| (share(usage.busy, usage.total), Some(node.renewal.member) != leader))
-        .map(|(_, node, with)| (WorkProcess { node: node.renewal.node.clone(), kind }, with))
-        .ok_or(Shortage::WorkProcess(kind))
+        .filter(|(usage, node, _)| match need.check_room(state, node, *usage) {
+            Err(reserve @ Shortage::Reserve(_)) => {
+                shortage = reserve;
+                false
+            }
+            room => room.is_ok(),
+        })
+        .min_by_key(|(usage, node, _)| (share(usage.busy, usage.total), Some(node.renewal.member) != leader));
+    best.map(|(_, node, with)| (WorkProcess { node: node.renewal.node.clone(), kind }, with)).ok_or(shortage)
 }
 
 fn share(busy: u32, total: u32) -> u64 {
-    (u64::from(busy) << 32) / u64::from(total)
+    (u64::from(busy) << 32) / u64::from(total.max(1))
 }

@@ -121,6 +121,10 @@ impl Store for Graveyard {
         self.rows.scan(start, end)
     }
 
+    fn scan_back(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        self.rows.scan_back(start, end)
+    }
+
     fn damaged(&self, problem: String) -> ! {
         panic!("{problem}")
     }

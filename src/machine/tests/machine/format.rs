@@ -15,7 +15,7 @@ fn the_stored_format_is_unchanged() {
     let handler =
         Handler { name: parse("h"), functions: vec![parse("f*")], target: Target::Command(vec!["cat".to_owned()]) };
     let set = vec![Definition::Handler(handler), Definition::Registration(Registration::new(parse("A*")))];
-    rig.call(Apply { set, remove: Vec::new() }).unwrap();
+    rig.call(Apply { set, ..Apply::default() }).unwrap();
     let call = Call { function: parse("f"), payload: Payload::Json("{\"a\": 1}".into()) };
     let unit = |queue: &str| Unit {
         calls: vec![call.clone()],
@@ -28,6 +28,25 @@ fn the_stored_format_is_unchanged() {
     let outcomes = vec![Outcome::failed(fence, Failure::unreached("gone"))];
     rig.apply(Command::Report { worker: None, outcomes }).unwrap();
     rig.call(SubmitJob { argv: vec!["true".to_owned()], ..SubmitJob::default() }).unwrap();
+    let night = serde_json::json!([
+        { "event": { "name": "e" } },
+        { "calendar": { "name": "c", "holidays": ["2027-12-24"] } },
+        { "mode": { "name": "m", "background": 3 } },
+        { "timetable": { "switches": { "00:00": "m" } } },
+        { "job": { "name": "a", "start": { "after_event": "e" }, "locks": ["l"], "step": [{ "function": "f", "parameters": { "d": "${date}" } }] } },
+        { "job": { "name": "b", "start": { "workday": 3, "time": "06:00", "calendar": "c" }, "step": [{ "program": ["true"] }] } },
+        { "job": { "name": "c", "start": { "after_job": ["a", "b"] }, "step": [{ "program": ["true"] }] } },
+    ]);
+    rig.call(Apply { set: serde_json::from_value(night).unwrap(), in_set: Some(parse("s")), ..Apply::default() })
+        .unwrap();
+    for key in ["k1", "k2"] {
+        rig.call(RaiseEvent { name: parse("e"), argument: Some("x".to_owned()), key: Some(parse(key)) }).unwrap();
+    }
+    while rig.tick() {}
+    let fence = rig.assignments([], 0).last().unwrap().1.fence();
+    rig.apply(Command::Report { worker: None, outcomes: vec![Outcome { fence, done: 1, ..Outcome::default() }] })
+        .unwrap();
+    while rig.tick() {}
     rig.reopen();
 
     let mut mint = goldenfile::Mint::new("tests");

@@ -3,6 +3,7 @@
 
 mod bounds;
 mod format;
+mod job_verbs;
 mod rig;
 mod scripts;
 mod simulation;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{Name, Offer, Operation, Refusal, Request, Span, Ticket, Time};
-use quorun_machine::{Assignment, Caller, Command, Holder, Leader, Machine, MemoryStore, Renewal, Reply, Stamp};
+use quorun_api::{Listing, Name, Offer, Operation, Refusal, RefusalKind, Request, Span, Ticket, Time};
+use quorun_machine::{Assignment, Caller, Command, Holder, Leader, Machine, MemoryStore, Renewal, Reply, Stamp, Tick};
 
 /// 2027-01-01T00:00:00Z.
 pub const START: Time = Time(1_798_761_600_000);
@@ -74,7 +74,14 @@ impl Rig {
         match request {
             Request::Change(change) => {
                 self.ticket.number += 1;
-                self.apply(Command::Change { caller, ticket: self.ticket, change })
+                match self.apply(Command::Change { caller, ticket: self.ticket, change: change.clone() }) {
+                    // The cluster has forgotten the idle producer. The SDK opens another too.
+                    Err(refusal) if refusal.kind == RefusalKind::OutcomeUnknown => {
+                        self.open_producer();
+                        self.request(Request::Change(change))
+                    }
+                    reply => reply,
+                }
             }
             Request::Query(query) => self.machine.query(&caller, query),
             Request::Probe(_) => panic!("probes are the node's"),
@@ -85,12 +92,34 @@ impl Rig {
         decode(&self.request(operation.into_request())?)
     }
 
+    /// The rows of all pages.
+    pub fn list<L: Listing>(&mut self, mut listing: L) -> Result<Vec<L::Row>, Refusal> {
+        let mut rows = Vec::new();
+        loop {
+            let page = self.call(listing.clone())?;
+            rows.extend(page.rows);
+            *listing.cursor() = page.next;
+            if listing.cursor().is_none() {
+                return Ok(rows);
+            }
+        }
+    }
+
     /// Starts a node, or starts it again.
     pub fn start(&mut self, name: &Name, dialog: u32, background: u32) {
         let member = self.nodes.get(name).map_or(self.nodes.len() as u64 + 1, |node| node.renewal.member);
         let incarnation = self.machine.incarnation(name) + 1;
-        let renewal =
-            Renewal { node: name.clone(), member, incarnation, serial: 0, dialog, background, workers: Vec::new() };
+        let renewal = Renewal {
+            node: name.clone(),
+            member,
+            incarnation,
+            serial: 0,
+            dialog,
+            background,
+            reserved: 0,
+            os: parse("linux"),
+            workers: Vec::new(),
+        };
         self.nodes.insert(name.clone(), Node { renewal, up: true });
         self.renew(name);
     }
@@ -117,8 +146,12 @@ impl Rig {
     /// Proposes the ticks that are due on the living nodes. Returns whether there were any.
     pub fn tick(&mut self) -> bool {
         let agenda: Vec<_> = self.living().iter().flat_map(|node| self.machine.agenda(node)).collect();
-        let due = agenda.into_iter().filter(|(due, _)| *due == Span(0));
-        due.map(|(_, tick)| self.apply(Command::Tick(tick)).unwrap()).count() > 0
+        let due = agenda.into_iter().filter(|(due, ..)| *due == Span(0));
+        let propose = |(_, mut tick, questions): (_, Tick, _)| {
+            tick.answers = quorun_schedule::answer_some(questions);
+            self.apply(Command::Tick(tick)).unwrap()
+        };
+        due.map(propose).count() > 0
     }
 
     /// Lets time pass, while the living nodes renew and tick. A long span passes in a hundred steps.

@@ -10,9 +10,10 @@ use goldenscript::Argument;
 use itertools::Itertools;
 use quorun_api::encoding::decode;
 use quorun_api::*;
-use quorun_machine::{Assignment, Command, Exit, Holder};
+use quorun_machine::{Assignment, Command, Holder};
 use serde_json::{Value, json};
 
+use crate::job_verbs;
 use crate::rig::{Rig, parse};
 
 test_each_file::test_each_path! { in "src/machine/tests/scripts" as story => run }
@@ -21,21 +22,21 @@ fn run(path: &std::path::Path) {
     goldenscript::run(&mut Story { rig: Rig::new(), started: Vec::new(), lease: 0, stamp: 0 }, path).unwrap();
 }
 
-struct Story {
-    rig: Rig,
-    started: Vec<(Holder, Assignment)>,
+pub struct Story {
+    pub rig: Rig,
+    pub started: Vec<(Holder, Assignment)>,
     /// The fence of the last pull or edit.
     lease: Fence,
     stamp: u64,
 }
 
-struct Arguments {
-    words: Vec<String>,
+pub struct Arguments {
+    pub words: Vec<String>,
     named: BTreeMap<String, String>,
 }
 
 impl Arguments {
-    fn get<T: std::str::FromStr<Err: std::fmt::Debug>>(&self, name: &str) -> Option<T> {
+    pub fn get<T: std::str::FromStr<Err: std::fmt::Debug>>(&self, name: &str) -> Option<T> {
         self.named.get(name).map(|value| value.parse().unwrap())
     }
 
@@ -44,7 +45,7 @@ impl Arguments {
     }
 
     /// As an object, with the first word under `first`. A dot in a name goes a level down.
-    fn fields(&self, first: &str) -> Value {
+    pub fn fields(&self, first: &str) -> Value {
         let pairs = self
             .named
             .iter()
@@ -82,11 +83,13 @@ impl goldenscript::Runner for Story {
             let hint = refusal.hint.iter().map(|hint| format!("  try: {hint}"));
             [format!("refused: {refusal}")].into_iter().chain(hint).collect()
         });
+        while self.rig.tick() {}
         // So each story also shows that all the state is in the store.
         self.rig.reopen();
         for (holder, work) in self.rig.assignments(1..10, self.started.last().map_or(0, |(_, work)| work.fence())) {
             let what = match &work {
-                Assignment::Run(program) => format!("run {}", program.run),
+                _ if let Some(step) = job_verbs::describe(&work) => step,
+                Assignment::Program(_) => unreachable!("a program is a step"),
                 Assignment::Units(task, _) if task.deliveries[0].user != Name::ADMIN => {
                     format!("{} as {}", task.deliveries[0].tid, task.deliveries[0].user)
                 }
@@ -106,7 +109,11 @@ impl goldenscript::Runner for Story {
 
 impl Story {
     fn act(&mut self, verb: &str, arguments: &Arguments) -> Result<Vec<String>, Refusal> {
-        let (rig, first) = (&mut self.rig, arguments.words.first().map_or("", String::as_str));
+        let first = arguments.words.first().map_or("", String::as_str);
+        if let Some(lines) = self.act_on_jobs(verb, first, arguments)? {
+            return Ok(lines);
+        }
+        let rig = &mut self.rig;
         match verb {
             "node" => {
                 rig.start(&parse(first), arguments.get("dialog").unwrap_or(8), arguments.get("background").unwrap_or(1))
@@ -129,7 +136,7 @@ impl Story {
                     serde_json::from_value(arguments.fields("pattern")).unwrap(),
                 )))?;
             }
-            "deregister" => _ = rig.call(Apply::remove(DefinitionKey::Registration(parse(first))))?,
+            "deregister" => _ = rig.call(Apply::remove(DefinitionKind::Registration.key(first)))?,
             "handler" => {
                 let secret = Some(Secret::signing_key(&[0; 24]));
                 let endpoint =
@@ -144,7 +151,7 @@ impl Story {
             "group" => {
                 _ = rig.call(Apply::set(Definition::Group(Group { name: parse(first), nodes: arguments.all(1) })))?
             }
-            "ungroup" => _ = rig.call(Apply::remove(DefinitionKey::Group(parse(first))))?,
+            "ungroup" => _ = rig.call(Apply::remove(DefinitionKind::Group.key(first)))?,
             "settings" => {
                 _ = rig.call(Apply::set(Definition::Settings(serde_json::from_value(arguments.fields("")).unwrap())))?
             }
@@ -187,21 +194,6 @@ impl Story {
                 rig.log.iter().rfind(|(_, command)| matches!(command, Command::Change { .. })).unwrap().1.clone(),
             )?),
             "done" | "fail" => self.report(verb, first, arguments),
-            "submit" => {
-                let (class, node) = (arguments.get("class").unwrap_or_default(), arguments.get("node"));
-                rig.call(SubmitJob {
-                    class,
-                    node,
-                    lost_after: arguments.get("lost_after"),
-                    argv: vec!["true".to_owned()],
-                })?;
-            }
-            "exit" => {
-                let is_it =
-                    |work: &Assignment| matches!(work, Assignment::Run(program) if program.run.to_string() == first);
-                let fence = self.started.iter().find(|(_, work)| is_it(work)).unwrap().1.fence();
-                rig.apply(Command::EndRun { fence, exit: Exit::Code(arguments.get("code").unwrap_or(0)) })?;
-            }
             _ if verb.contains('.') => return self.operate(verb, arguments),
             _ => return self.show(verb, first),
         }
@@ -228,7 +220,7 @@ impl Story {
         };
         let found = self.started.iter().rev().find_map(|(holder, work)| match work {
             Assignment::Units(task, _) => Some((holder.worker, task.fence, task.deliveries.iter().position(is_it)?)),
-            Assignment::Run(_) => None,
+            Assignment::Program(_) => None,
         });
         found.unwrap_or_else(|| panic!("{tid} has not started"))
     }
@@ -249,6 +241,12 @@ impl Story {
             done: before + usize::from(verb == "done"),
             failure,
             follow_ups: follow_up.into_iter().collect(),
+            events: arguments
+                .get("raise")
+                .map(|name| RaiseEvent { name, argument: None, key: None })
+                .into_iter()
+                .collect(),
+            result: None,
         };
         self.rig.apply(Command::Report { worker, outcomes: vec![outcome] }).unwrap();
     }
@@ -316,15 +314,6 @@ impl Story {
                     format!("{}  {}{}", info.client, info.status, some("node", info.node.map(|n| n.to_string())))
                 };
                 rig.machine.schedulers().into_iter().map(line).collect()
-            }
-            "runs" => {
-                let line =
-                    |run: RunInfo| format!("{}  {}  {}{}", run.id, run.job, run.status, some("cause", run.cause));
-                rig.call(ListRuns::default())?.rows.into_iter().map(line).collect()
-            }
-            "log" => {
-                let page = rig.call(ReadLog { id: first.parse().unwrap(), from: 0, follow: false })?;
-                page.entries.iter().map(|entry| String::from_utf8_lossy(&entry.text).trim_end().to_owned()).collect()
             }
             _ => panic!("no verb {what}"),
         })

@@ -1,13 +1,12 @@
 //! Messages between a node and its warden, with file descriptors attached, over a socket pair.
 
-use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
+use quorun_api::Fence;
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{Fence, Span};
 use quorun_machine::Exit;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -17,8 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
 
-/// All that a child inherits. The rest of the node's environment may hold secrets.
-const INHERITED: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+use super::Launch;
 
 /// Holds the longest argument list, and fits the socket's default buffer.
 const LARGEST_MESSAGE: usize = 200 << 10;
@@ -28,39 +26,25 @@ pub enum Order {
     /// Comes with stdin, stdout and stderr.
     Spawn(Launch),
     /// TERM now, and KILL after the grace.
-    Stop { fence: Fence, grace: Duration },
+    Stop {
+        fence: Fence,
+        grace: Duration,
+    },
+    /// STOP, which is answered with [`Notice::Paused`].
+    Pause(Fence),
+    Resume(Fence),
     /// The node's lease now counts from this uptime.
     Lease(Duration),
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Launch {
-    pub fence: Fence,
-    pub argv: Vec<String>,
-    pub variables: Vec<(String, OsString)>,
-    /// The process is killed once the lease is this old.
-    pub lost_after: Duration,
-}
-
-impl Launch {
-    pub fn new<'a>(
-        fence: Fence,
-        argv: Vec<String>,
-        variables: impl IntoIterator<Item = (&'a str, String)>,
-        lost_after: Span,
-    ) -> Self {
-        let given = variables.into_iter().map(|(name, value)| (name.to_owned(), value.into()));
-        let inherited = INHERITED.iter().filter_map(|name| Some((name.to_string(), std::env::var_os(name)?)));
-        Self { fence, argv, variables: inherited.chain(given).collect(), lost_after: lost_after.into() }
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// No process of an earlier warden is left.
     Ready,
-    /// The process and all its descendants are gone. With no exit, its lease lapsed.
-    Ended(Fence, Option<Exit>),
+    /// The process and all its descendants are gone.
+    Ended(Fence, Exit),
+    /// With its process id, unless it has ended.
+    Paused(Fence, Option<u32>),
 }
 
 /// tokio's datagram socket serves only to wait until this one, which also keeps messages apart, is ready.

@@ -1,6 +1,7 @@
 //! Child processes, as the node sees them. The [`warden`] starts and ends them.
 
 mod channel;
+mod launch;
 mod survivors;
 pub mod warden;
 
@@ -13,27 +14,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use channel::{Channel, Notice, Order};
+pub use launch::{Launch, os_user};
 use parking_lot::Mutex;
 use quorun_api::Fence;
 use quorun_machine::Exit;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-pub use channel::Launch;
-use channel::{Channel, Notice, Order};
-
 #[derive(Clone)]
 pub struct Warden {
     channel: Arc<Channel>,
-    children: Arc<Mutex<HashMap<Fence, oneshot::Sender<Option<Exit>>>>>,
+    children: Awaited<Exit>,
+    pausing: Awaited<Option<u32>>,
 }
+
+type Awaited<T> = Arc<Mutex<HashMap<Fence, oneshot::Sender<T>>>>;
 
 pub struct Child {
     pub stdin: pipe::Sender,
     pub stdout: pipe::Receiver,
     pub stderr: pipe::Receiver,
-    /// With no exit, the lease lapsed.
-    pub ended: oneshot::Receiver<Option<Exit>>,
+    pub ended: oneshot::Receiver<Exit>,
 }
 
 impl Warden {
@@ -47,14 +49,20 @@ impl Warden {
         let mut process = command.spawn().context("cannot start the warden")?;
         drop(command);
 
-        let (warden, mut buffer) =
-            (Self { channel: Arc::new(Channel::new(ours)?), children: Arc::default() }, Vec::new());
+        let (warden, mut buffer) = (
+            Self { channel: Arc::new(Channel::new(ours)?), children: Arc::default(), pausing: Arc::default() },
+            Vec::new(),
+        );
         warden.channel.receive::<Notice>(&mut buffer).await.context("the warden did not start")?;
-        let Self { channel, children } = warden.clone();
+        let Self { channel, children, pausing } = warden.clone();
         let lock = lock.to_owned();
         let watch = async move {
-            while let Ok((Notice::Ended(fence, exit), _)) = channel.receive(&mut buffer).await {
-                children.lock().remove(&fence).map(|child| child.send(exit));
+            while let Ok((notice, _)) = channel.receive(&mut buffer).await {
+                match notice {
+                    Notice::Ended(fence, exit) => drop(children.lock().remove(&fence).map(|child| child.send(exit))),
+                    Notice::Paused(fence, pid) => drop(pausing.lock().remove(&fence).map(|asker| asker.send(pid))),
+                    Notice::Ready => {}
+                }
             }
             if let Err(error) = survivors::kill(&lock).await {
                 tracing::warn!("cannot look for the warden's processes: {error}");
@@ -84,6 +92,18 @@ impl Warden {
 
     pub async fn stop(&self, fence: Fence, grace: Duration) {
         self.tell(Order::Stop { fence, grace }).await;
+    }
+
+    /// Returns the process id, unless the child has ended.
+    pub async fn pause(&self, fence: Fence) -> Option<u32> {
+        let (sender, pid) = oneshot::channel();
+        self.pausing.lock().insert(fence, sender);
+        self.tell(Order::Pause(fence)).await;
+        pid.await.ok().flatten()
+    }
+
+    pub async fn resume(&self, fence: Fence) {
+        self.tell(Order::Resume(fence)).await;
     }
 
     pub async fn renew(&self, lease_start: Duration) {

@@ -10,7 +10,6 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use quorun_api::Fence;
@@ -19,8 +18,8 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use super::channel::{Channel, Launch, Notice, Order};
-use super::survivors;
+use super::channel::{Channel, Notice, Order};
+use super::{Launch, survivors};
 use crate::lease::uptime;
 
 struct Child {
@@ -79,30 +78,37 @@ impl Children {
     fn obey(&mut self, order: Order, files: Vec<OwnedFd>) {
         match order {
             Order::Lease(start) => self.lease_start = start,
+            Order::Pause(fence) => {
+                let pid = self.signal(fence, Signal::STOP).map(|pid| pid.as_raw_nonzero().get().unsigned_abs());
+                self.outbox.push_back(Notice::Paused(fence, pid));
+            }
+            Order::Resume(fence) => _ = self.signal(fence, Signal::CONT),
             Order::Stop { fence, grace } => {
-                let Some((pid, child)) = self.running.iter_mut().find(|(_, child)| child.fence == fence) else {
+                // CONT, since a stopped process would not act on TERM.
+                self.signal(fence, Signal::TERM);
+                let Some(child) = self.signal(fence, Signal::CONT).and_then(|pid| self.running.get_mut(&pid)) else {
                     return;
                 };
-                // CONT, since a stopped process would not act on TERM.
-                process::kill_process_group(*pid, Signal::TERM)
-                    .and(process::kill_process_group(*pid, Signal::CONT))
-                    .ok();
                 child.kill_at = child.kill_at.into_iter().chain([uptime() + grace]).min();
             }
             Order::Spawn(launch) if uptime() >= self.lease_start.saturating_add(launch.lost_after) => {
-                self.outbox.push_back(Notice::Ended(launch.fence, None));
+                self.outbox.push_back(Notice::Ended(launch.fence, Exit::Lost));
             }
             Order::Spawn(launch) => match spawn(&launch, &self.mark, files) {
                 Ok(pid) => {
                     let Launch { fence, lost_after, .. } = launch;
                     self.running.insert(pid, Child { fence, lost_after, kill_at: None, killed: false, lapsed: false });
                 }
-                Err(error) => {
-                    let reason = format!("cannot start {}: {error}", launch.argv.first().map_or("", String::as_str));
-                    self.outbox.push_back(Notice::Ended(launch.fence, Some(Exit::Failed(reason))));
-                }
+                Err(error) => self.outbox.push_back(Notice::Ended(launch.fence, Exit::Failed(launch.failure(&error)))),
             },
         }
+    }
+
+    /// Signals a child's process group. Returns the child, if it is running.
+    fn signal(&self, fence: Fence, signal: Signal) -> Option<Pid> {
+        let (pid, _) = self.running.iter().find(|(_, child)| child.fence == fence)?;
+        process::kill_process_group(*pid, signal).ok();
+        Some(*pid)
     }
 
     /// Kills the children whose time is up, and returns when the next one's is.
@@ -127,8 +133,8 @@ impl Children {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
             let Some(child) = self.running.remove(&pid) else { continue };
             let exit = match (status.exit_status(), status.terminating_signal()) {
-                (Some(code), _) => Some(Exit::Code(code)),
-                (None, signal) => signal.filter(|_| !child.lapsed).map(Exit::Signal),
+                (Some(code), _) => Exit::Code(code),
+                (None, signal) => signal.filter(|_| !child.lapsed).map_or(Exit::Lost, Exit::Signal),
             };
             self.ended.push(Notice::Ended(child.fence, exit));
         }
@@ -146,10 +152,8 @@ impl Children {
 #[allow(unsafe_code)]
 fn spawn(launch: &Launch, mark: &str, files: Vec<OwnedFd>) -> io::Result<Pid> {
     let [stdin, stdout, stderr] = files.try_into().map_err(|_| io::Error::other("too many open files"))?;
-    let (program, arguments) = launch.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(launch.variables.clone()).env(survivors::VARIABLE, mark).process_group(0);
-    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    let mut command = launch.command();
+    command.env(survivors::VARIABLE, mark).stdin(stdin).stdout(stdout).stderr(stderr);
     // SAFETY: between fork and exec, this makes only system calls, and takes no lock and no memory.
     unsafe {
         command.pre_exec(|| {

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Site, Standings, exchange};
 use crate::process::{Child, Launch};
+use crate::work::output::Keeper;
 
 // From sysexits.h.
 const DATAERR: i32 = 65;
@@ -33,16 +34,22 @@ pub async fn run(site: &Site, task: Task, argv: Vec<String>, standing: Standings
 
 async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings) -> io::Result<Outcome> {
     let (fence, first) = (task.fence, task.deliveries.first().ok_or(io::ErrorKind::InvalidInput)?);
-    let reply = site.data.join(REPLIES).join(fence.to_string());
+    let reply = site.config.data.join(REPLIES).join(fence.to_string());
     let own = [("QUORUN_NODE", site.cluster.name.to_string()), ("QUORUN_REPLY", reply.display().to_string())];
-    let (variables, mut input) = (first.variables().into_iter().chain(own), exchange::request(&task)?);
+    let (variables, mut input) = (first.variables().chain(own), exchange::request(&task)?);
     input.push(b'\n');
     let launch = Launch::new(fence, argv, variables, task.lost_after);
     let Child { mut stdin, mut stdout, stderr, ended } = site.warden.spawn(launch).await?;
 
     // A command need not read its input. Every pipe closes once its processes are gone.
     let feed = async move { stdin.write_all(&input).await };
-    let drain = async move { tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await };
+    let drain = async move {
+        // A step's stdout is its spool.
+        match first.run.as_ref().filter(|run| run.task.is_none()) {
+            Some(run) => Keeper { site, fence, run: run.id, discard: &[] }.keep(stdout, tokio::io::empty()).await,
+            None => drop(tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await),
+        }
+    };
     let mut timed_out = false;
     let time_limit = async {
         tokio::time::sleep(task.timeout.into()).await;
@@ -51,19 +58,19 @@ async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings
         std::future::pending().await
     };
     let (exit, stderr) = tokio::select! {
-        (exit, stderr, ..) = async { tokio::join!(ended, tail(stderr), feed, drain) } => (exit.ok().flatten(), stderr),
+        (exit, stderr, ..) = async { tokio::join!(ended, tail(stderr), feed, drain) } => (exit.unwrap_or(Exit::Lost), stderr),
         never = site.obey(fence, standing) => match never {},
         never = time_limit => never,
     };
 
     let failure = match exit {
         _ if timed_out => Some(Failure::timed_out(task.timeout)),
-        None => Some(Failure::lease_lapsed(task.lost_after)),
-        Some(Exit::Code(0)) => None,
-        Some(exit @ Exit::Code(TEMPFAIL)) => Some(Failure::new(FailureKind::Temporary, exit.to_string())),
-        Some(exit @ Exit::Code(UNAVAILABLE)) => Some(Failure::unreached(exit.to_string())),
-        Some(exit @ Exit::Code(DATAERR)) => Some(Failure::new(FailureKind::Serious, exit.to_string())),
-        Some(exit) => Some(Failure::crash(exit.to_string())),
+        Exit::Lost => Some(Failure::lease_lapsed(task.lost_after)),
+        Exit::Code(0) => None,
+        Exit::Code(TEMPFAIL) => Some(Failure::new(FailureKind::Temporary, exit.to_string())),
+        Exit::Code(UNAVAILABLE) => Some(Failure::unreached(exit.to_string())),
+        Exit::Code(DATAERR) => Some(Failure::new(FailureKind::Serious, exit.to_string())),
+        _ => Some(Failure::crash(exit.to_string())),
     };
     Ok(exchange::outcome(&task, failure.map(|failure| failure.with_detail(&stderr)), &take_reply(&reply).await?))
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use quorun_api::{Endpoint, Failure, FailureKind, Outcome, Span, Task, Time, limits};
+use quorun_machine::Standing;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Request, Response, StatusCode, redirect};
 use standardwebhooks::Webhook;
@@ -32,7 +33,7 @@ pub async fn run(site: &Site, task: Task, endpoint: Endpoint, mut standing: Stan
     let failure = tokio::select! {
         biased;
         () = site.leases.lapse(task.lost_after.into()) => Failure::lease_lapsed(task.lost_after),
-        _ = standing.wait_for(Option::is_none) => Failure::unreached("its claim has ended"),
+        _ = standing.wait_for(|standing| matches!(standing, None | Some(Standing::Cancelled))) => Failure::unreached("its claim has ended"),
         () = tokio::time::sleep(task.timeout.into()) => Failure::timed_out(task.timeout),
         posted = post(&site.http, &task, &endpoint) => match posted {
             Ok(outcome) => return outcome,

@@ -8,23 +8,22 @@ mod program;
 pub mod workers;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use quorun_api::{Failure, Fence, Outcome, Target, Task};
+use quorun_api::{CANCEL_GRACE, Failure, Fence, Outcome, Target, Task};
 use quorun_machine::{Assignment, Command, Standing};
 use quorun_replica::Priority;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::config::Config;
 use crate::lease::Leases;
 use crate::process::Warden;
 use crate::replicated::{Listener, Replicated};
 
 /// How much payload is read from the state in one go.
 const TAKE_BYTES: usize = 4 << 20;
-/// Between TERM and KILL, when a user cancels.
-const GRACE: Duration = Duration::from_secs(10);
 
 /// What a work process needs from its node.
 #[derive(Clone)]
@@ -33,17 +32,25 @@ struct Site {
     leases: Leases,
     warden: Warden,
     http: reqwest::Client,
-    data: PathBuf,
+    config: Arc<Config>,
 }
 
 /// With no standing, the claim is gone.
 type Standings = watch::Receiver<Option<Standing>>;
 
-pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, data: PathBuf) -> anyhow::Error {
-    let site = match command::clear_replies(&data).and_then(|()| Ok(endpoint::client()?)) {
-        Ok(http) => Site { cluster: cluster.clone(), leases: leases.clone(), warden, http, data },
+pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, config: Config) -> anyhow::Error {
+    let site = match command::clear_replies(&config.data).and_then(|()| Ok(endpoint::client()?)) {
+        Ok(http) => Site { cluster, leases, warden, http, config: config.into() },
         Err(error) => return error,
     };
+    tokio::select! {
+        error = follow_claims(&site) => error,
+        never = output::tidy_forever(&site) => match never {},
+    }
+}
+
+async fn follow_claims(site: &Site) -> anyhow::Error {
+    let Site { cluster, leases, .. } = site;
     let (bell, holder, mut lease) = (cluster.bell(Listener::Holder(None)), cluster.holder(None), leases.watch());
     let (mut tasks, mut running, mut last_fence) = (JoinSet::new(), HashMap::<Fence, watch::Sender<_>>::new(), 0);
     // The first renewal frees the claims of the node's previous process. All that are left are this one's.
@@ -88,8 +95,8 @@ pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, da
 
 async fn run(site: Site, assignment: Assignment, standing: Standings) {
     let report = match assignment {
-        Assignment::Run(program) => {
-            Command::EndRun { fence: program.fence, exit: program::run(&site, program, standing).await }
+        Assignment::Program(program) => {
+            Command::EndStep { fence: program.fence, exit: program::run(&site, *program, standing).await }
         }
         Assignment::Units(task, target) => {
             Command::Report { worker: None, outcomes: vec![handle(&site, task, target, standing).await] }
@@ -107,12 +114,28 @@ async fn handle(site: &Site, task: Task, target: Option<Target>, standing: Stand
 }
 
 impl Site {
-    /// Has the warden end a child when its standing calls for that. Never returns.
+    /// Has the warden pause or end a child when its standing calls for that. Never returns.
     async fn obey(&self, fence: Fence, mut standing: Standings) -> std::convert::Infallible {
-        standing.wait_for(|standing| *standing != Some(Standing::Held)).await.map(drop).ok();
-        self.warden.stop(fence, GRACE).await;
+        while changed_from(&mut standing, Standing::Held).await == Some(Standing::Captured) {
+            let pid = self.warden.pause(fence).await;
+            let tell = async {
+                if let Some(pid) = pid {
+                    self.cluster.insist(&Command::Paused { fence, pid }, Priority::Normal).await;
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                _ = changed_from(&mut standing, Standing::Captured) => self.warden.resume(fence).await,
+                () = tell => {}
+            }
+        }
+        self.warden.stop(fence, CANCEL_GRACE.into()).await;
         standing.wait_for(Option::is_none).await.map(drop).ok();
         self.warden.stop(fence, Duration::ZERO).await;
         std::future::pending().await
     }
+}
+
+async fn changed_from(standing: &mut Standings, old: Standing) -> Option<Standing> {
+    standing.wait_for(|standing| *standing != Some(old)).await.ok().and_then(|standing| *standing)
 }

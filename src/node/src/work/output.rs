@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use quorun_api::{Fence, LogSource, RunId, limits};
+use quorun_api::{Fence, LogSource, RunId};
 use quorun_machine::{Command, Output};
 use quorun_replica::Priority;
 use tokio::fs::{self, File};
@@ -22,56 +22,80 @@ const COMMAND_BYTES: usize = 128 << 10;
 /// A program that writes line by line shares a commit among the lines of this time.
 const GATHER: Duration = Duration::from_millis(25);
 
+const FOLDER: &str = "output";
+const TIDY_EVERY: Duration = Duration::from_secs(600);
+
 type Piece = (LogSource, Bytes);
 
-pub async fn keep(
-    site: &Site,
-    fence: Fence,
-    run: RunId,
-    stdout: impl AsyncRead + Unpin,
-    stderr: impl AsyncRead + Unpin,
-) {
-    let (sender, pieces) = mpsc::channel(BUFFERED_READS);
-    tokio::join!(
-        read(LogSource::Stdout, stdout, sender.clone()),
-        read(LogSource::Stderr, stderr, sender),
-        ship(site, fence, run, pieces)
-    );
+pub struct Keeper<'a> {
+    pub site: &'a Site,
+    pub fence: Fence,
+    pub run: RunId,
+
+    pub discard: &'a [LogSource],
 }
 
-async fn read(source: LogSource, mut pipe: impl AsyncRead + Unpin, pieces: mpsc::Sender<Piece>) {
-    let mut buffer = vec![0; READ_BYTES];
-    while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
-        pieces.send((source, Bytes::copy_from_slice(&buffer[..length]))).await.ok();
+impl Keeper<'_> {
+    pub async fn keep(&self, stdout: impl AsyncRead + Unpin, stderr: impl AsyncRead + Unpin) {
+        let (sender, pieces) = mpsc::channel(BUFFERED_READS);
+        tokio::join!(
+            self.read(LogSource::Stdout, stdout, sender.clone()),
+            self.read(LogSource::Stderr, stderr, sender),
+            self.ship(pieces)
+        );
     }
-}
 
-async fn ship(site: &Site, fence: Fence, run: RunId, mut arriving: mpsc::Receiver<Piece>) {
-    let mut offset = 0;
-    let mut append = async |pieces: Vec<Piece>| {
-        let bytes = pieces.iter().map(|(_, text)| text.len() as u64).sum::<u64>();
-        site.cluster.insist(&Command::Output(Output { fence, offset, pieces }), Priority::Bulk).await;
-        offset += bytes;
-        offset
-    };
-    loop {
-        let Some(first) = arriving.recv().await else { return };
-        if append(gather(first, &mut arriving).await).await >= limits::RUN_OUTPUT_BYTES {
-            break;
+    async fn read(&self, source: LogSource, mut pipe: impl AsyncRead + Unpin, pieces: mpsc::Sender<Piece>) {
+        let mut buffer = vec![0; READ_BYTES];
+        while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+            if !self.discard.contains(&source) {
+                pieces.send((source, Bytes::copy_from_slice(&buffer[..length]))).await.ok();
+            }
         }
     }
 
-    let Some(first) = arriving.recv().await else { return };
-    let path = site.data.join("output").join(format!("run-{run}.log"));
-    let note = |text: String| vec![(LogSource::Scheduler, Bytes::from(text + "\n"))];
-    append(note(format!(
-        "the log is full; the rest of the output is in {} on node {}",
-        path.display(),
-        site.cluster.name
-    )))
-    .await;
-    if let Err(error) = spill(&path, first, &mut arriving).await {
-        append(note(format!("the rest of the output is lost: {error}"))).await;
+    async fn ship(&self, mut arriving: mpsc::Receiver<Piece>) {
+        let (mut offset, room) = (0, self.site.cluster.replica.peek(|machine| machine.output_room(self.fence)).await);
+        while offset < room {
+            let Some(first) = arriving.recv().await else { return };
+            self.append(&mut offset, gather(first, &mut arriving).await).await;
+        }
+
+        let Some(first) = arriving.recv().await else { return };
+        let (path, node) =
+            (self.site.config.data.join(FOLDER).join(format!("run-{}.log", self.run)), &self.site.cluster.name);
+        let note = |text: String| vec![(LogSource::Scheduler, Bytes::from(text + "\n"))];
+        self.append(
+            &mut offset,
+            note(format!("the log is full; the rest of the output is in {} on node {node}", path.display())),
+        )
+        .await;
+        if let Err(error) = spill(&path, first, &mut arriving).await {
+            self.append(&mut offset, note(format!("the rest of the output is lost: {error}"))).await;
+        }
+    }
+
+    async fn append(&self, offset: &mut u64, pieces: Vec<Piece>) {
+        let bytes = pieces.iter().map(|(_, text)| text.len() as u64).sum::<u64>();
+        let output = Output { fence: self.fence, offset: *offset, pieces };
+        self.site.cluster.insist(&Command::Output(output), Priority::Bulk).await;
+        *offset += bytes;
+    }
+}
+
+/// Removes the files of runs that are gone. Never returns.
+pub async fn tidy_forever(site: &Site) -> std::convert::Infallible {
+    loop {
+        let files = std::fs::read_dir(site.config.data.join(FOLDER)).into_iter().flatten().flatten();
+        for path in files.map(|file| file.path()).collect::<Vec<_>>() {
+            let run = path.file_stem().and_then(|name| name.to_str()?.strip_prefix("run-")?.parse().ok());
+            let Some(run) = run else { continue };
+            if site.cluster.catch_up().await.is_ok() && !site.cluster.replica.peek(|machine| machine.has_run(run)).await
+            {
+                fs::remove_file(path).await.ok();
+            }
+        }
+        tokio::time::sleep(TIDY_EVERY).await;
     }
 }
 
@@ -92,7 +116,7 @@ async fn gather(first: Piece, arriving: &mut mpsc::Receiver<Piece>) -> Vec<Piece
 
 async fn spill(path: &Path, first: Piece, arriving: &mut mpsc::Receiver<Piece>) -> io::Result<()> {
     fs::create_dir_all(path.with_file_name("")).await?;
-    let mut file = File::create(path).await?;
+    let mut file = File::options().create(true).append(true).open(path).await?;
     file.write_all(&first.1).await?;
     while let Some((_, text)) = arriving.recv().await {
         file.write_all(&text).await?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use quorun_api::{Fence, Offer, Refusal, WorkerId};
-use quorun_machine::Assignment;
+use quorun_machine::{Assignment, Standing};
 use quorun_sdk::service::{HOLD, Polled};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -125,10 +125,15 @@ impl Workers {
         let (assignments, standings) = look.await;
         let tasks = assignments.into_iter().filter_map(|assignment| match assignment {
             Assignment::Units(task, _) => Some(task),
-            Assignment::Run(_) => None,
+            Assignment::Program(_) => None,
         });
         Ok(Polled {
             tasks: tasks.collect(),
+            stopping: standings
+                .iter()
+                .filter(|(_, standing)| *standing == Standing::Cancelled)
+                .map(|(fence, _)| *fence)
+                .collect(),
             held: standings.into_iter().map(|(fence, _)| fence).collect(),
             lease_offset: lease.start.as_millis() as i64 - arrived.as_millis() as i64,
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorun_api::{Failure, Fence, Name, Offer, Outcome, Task};
+use quorun_api::{CANCEL_GRACE, Failure, Fence, Name, Offer, Outcome, Task};
 use quorun_wire::within;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -43,6 +43,7 @@ struct Ledger {
 struct Lease {
     start: Option<Instant>,
     held: Vec<Fence>,
+    stopping: Vec<Fence>,
 }
 
 impl Attachments {
@@ -104,13 +105,13 @@ impl Attachments {
         let concurrency = if self.stopping.is_cancelled() { 0 } else { self.offer.concurrency };
         let (offer, sent) = (Offer { concurrency, ..self.offer.clone() }, Instant::now());
         let polled = node.poll(within(POLL_TIME), offer, ledger.last_fence).await.map_err(no_answer)??;
-        let Polled { tasks: new, held, lease_offset } = polled;
+        let Polled { tasks: new, held, stopping, lease_offset } = polled;
 
         // The poll arrived after it was sent, so this start is no later than the node's, whatever the two clocks say.
         let offset = Duration::from_millis(lease_offset.unsigned_abs());
         let start = if lease_offset < 0 { sent.checked_sub(offset) } else { sent.checked_add(offset) };
         let claims = held.len();
-        ledger.lease.send_replace(Lease { start, held });
+        ledger.lease.send_replace(Lease { start, held, stopping });
         while tasks.try_join_next().is_some() {}
         for task in new {
             ledger.last_fence = task.fence;
@@ -123,13 +124,21 @@ impl Attachments {
         let Task { fence, deliveries, timeout, lost_after, .. } = task;
         let mut outcome = Outcome { fence, ..Outcome::default() };
         let failure = tokio::select! {
-            biased;
-            () = lapse(lease, fence, lost_after.into()) => Some(Failure::lease_lapsed(lost_after)),
-            failure = self.handlers.run(deliveries, &mut outcome) => failure,
-            () = sleep(timeout.into()) => Some(Failure::timed_out(timeout)),
-        };
+                    biased;
+                    () = lapse(lease.clone(), fence, lost_after.into()) => Some(Failure::lease_lapsed(lost_after)),
+                    failure = self.handlers.run(deliveries, &mut outcome) => failure,
+                    () = sleep(timeout.into()) => Some(Failure::timed_out(timeout)),
+        Some(()) = grace(lease, fence) => Some(Failure::crash("it was asked to stop, and did not")),
+                };
         self.outcomes.send(Outcome { failure, ..outcome }).ok();
     }
+}
+
+/// Ready once a step that was asked to stop has had its time for that.
+async fn grace(mut lease: watch::Receiver<Lease>, fence: Fence) -> Option<()> {
+    lease.wait_for(|lease| lease.stopping.contains(&fence)).await.ok()?;
+    sleep(CANCEL_GRACE.into()).await;
+    Some(())
 }
 
 /// Ready once the claim may be in other hands.

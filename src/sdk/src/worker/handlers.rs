@@ -7,14 +7,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use quorun_api::{Call, Delivery, Failure, FailureKind, Outcome, Pattern};
+use quorun_api::{Call, Delivery, Failure, FailureKind, Outcome, Pattern, Payload};
+use serde::Serialize;
 
 use super::panics;
-use crate::{Error, NewUnit, transaction};
+use crate::{Error, Event, NewUnit, transaction};
 
-/// What a handler returns when it succeeds: `()`, or units that commit together with its completion.
+/// What a handler returns when it succeeds: `()`, units and events that commit together with its completion, or a
+/// parallel task's [`result`].
 #[derive(Debug, Default)]
-pub struct Done(Vec<NewUnit>);
+pub struct Done {
+    units: Vec<NewUnit>,
+    events: Vec<Event>,
+    result: Option<Result<Payload, Error>>,
+}
+
+impl Done {
+    /// Both at once, as in `Done::from(unit).and(event)`.
+    pub fn and(mut self, more: impl Into<Done>) -> Self {
+        let more = more.into();
+        self.units.extend(more.units);
+        self.events.extend(more.events);
+        Self { result: more.result.or(self.result), ..self }
+    }
+}
+
+/// What a parallel task returns to its step.
+pub fn result(value: &(impl Serialize + ?Sized)) -> Done {
+    Done { result: Some(Payload::json(value)), ..Done::default() }
+}
 
 impl From<()> for Done {
     fn from((): ()) -> Self {
@@ -24,13 +45,19 @@ impl From<()> for Done {
 
 impl From<NewUnit> for Done {
     fn from(unit: NewUnit) -> Self {
-        Self(vec![unit])
+        vec![unit].into()
     }
 }
 
 impl From<Vec<NewUnit>> for Done {
     fn from(units: Vec<NewUnit>) -> Self {
-        Self(units)
+        Self { units, ..Self::default() }
+    }
+}
+
+impl From<Event> for Done {
+    fn from(event: Event) -> Self {
+        Self { events: vec![event], ..Self::default() }
     }
 }
 
@@ -156,25 +183,29 @@ impl Handlers {
     }
 
     async fn run_calls(&self, delivery: Arc<Delivery>) -> Result<Done, HandlerError> {
-        let mut follow_ups = Vec::new();
+        let mut done = Done::default();
         for call in &delivery.calls {
             if let Handler::Call(handler) = &**self.of(call).map_err(HandlerError::new)? {
-                follow_ups.extend(handler(delivery.clone(), call).await?.0);
+                done = done.and(handler(delivery.clone(), call).await?);
             }
         }
-        Ok(Done(follow_ups))
+        Ok(done)
     }
 }
 
 /// Counts `units` as done, unless what their handler returned would be refused.
-fn record(outcome: &mut Outcome, units: usize, Done(new): Done) -> Result<(), Failure> {
-    if !new.is_empty() {
-        let all = outcome.follow_ups.iter().cloned().map(NewUnit::from).chain(new).collect();
-        match transaction::finish(all) {
-            (_, Some(fault)) => return Err(Failure::bad_follow_up(&fault)),
-            (all, None) => outcome.follow_ups = all,
-        }
+fn record(outcome: &mut Outcome, units: usize, done: Done) -> Result<(), Failure> {
+    if !done.units.is_empty() || !done.events.is_empty() || done.result.is_some() {
+        *outcome = extended(outcome.clone(), done).map_err(|fault| Failure::bad_follow_up(&fault))?;
     }
     outcome.done += units;
     Ok(())
+}
+
+fn extended(mut outcome: Outcome, Done { units, events, result }: Done) -> Result<Outcome, Error> {
+    let (all, fault) = transaction::finish(outcome.follow_ups.into_iter().map(NewUnit::from).chain(units).collect());
+    outcome.follow_ups = fault.map_or(Ok(all), Err)?;
+    outcome.events.extend(events.into_iter().map(|event| event.0).collect::<Result<Vec<_>, _>>()?);
+    outcome.result = result.transpose()?;
+    outcome.check().map(|()| outcome)
 }

@@ -7,18 +7,17 @@ mod panics;
 use std::sync::Arc;
 use std::time::Duration;
 
+use attachment::Attachments;
 use futures::FutureExt;
+pub use handlers::{Done, HandlerError, again, no_retry, result};
+use handlers::{Handler, Handlers};
 use quorun_api::{Delivery, Name, Offer, Outcome, Place, Unit, WorkerId};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use handlers::{Done, HandlerError, again, no_retry};
-
 use crate::{Connection, Error, ErrorKind, NewUnit, transaction};
-use attachment::Attachments;
-use handlers::{Handler, Handlers};
 
 const REPORT_BYTES: usize = 2 << 20;
 const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(1);
@@ -70,6 +69,7 @@ impl Worker {
                 fence: outcome.fence,
                 user: Name::ADMIN,
                 calls,
+                run: None,
             })
         };
         let deliveries = (1..).zip(units).map(deliver).collect::<Result<_, Error>>()?;
@@ -208,10 +208,7 @@ async fn report(
     mut outcomes: mpsc::UnboundedReceiver<Outcome>,
     stopping: &CancellationToken,
 ) -> Result<(), Error> {
-    let weight = |outcome: &Outcome| {
-        let failure = outcome.failure.as_ref().map_or(0, |failure| failure.text.len());
-        outcome.follow_ups.iter().map(Unit::weight).sum::<usize>() + failure + 64
-    };
+    let weight = Outcome::weight;
     while let Some(first) = outcomes.recv().await {
         let (mut bytes, mut batch) = (weight(&first), vec![first]);
         while bytes < REPORT_BYTES

@@ -6,6 +6,7 @@ mod model;
 mod operators;
 mod replica;
 mod world;
+mod year;
 
 const STEPS: usize = 1500;
 
@@ -13,9 +14,20 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
+fn seeds(default: u64) -> std::ops::Range<u64> {
+    setting("QUORUN_SEED").map_or(0..setting("QUORUN_SEEDS").unwrap_or(default), |seed| seed..seed + 1)
+}
+
+#[test]
+fn a_year_of_jobs_accounts_for_every_due_time() {
+    for seed in seeds(1) {
+        std::panic::catch_unwind(|| year::simulate(seed)).unwrap_or_else(|_| panic!("replay with QUORUN_SEED={seed}"));
+    }
+}
+
 #[test]
 fn the_promises_hold() {
-    let seeds = setting("QUORUN_SEED").map_or(0..setting("QUORUN_SEEDS").unwrap_or(12), |seed| seed..seed + 1);
+    let seeds = seeds(12);
     let mut completed = 0;
     for seed in seeds.clone() {
         let simulate = || {

@@ -42,7 +42,13 @@ impl World {
     pub fn submit(&mut self) {
         let (class, node) =
             (self.pick(&[Class::A, Class::B, Class::C]), self.one_in(3).then(|| parse(self.pick(&NODES))));
-        let job = SubmitJob { class, node, lost_after: Some(Span::seconds(3)), argv: vec!["true".to_owned()] };
+        let job = SubmitJob {
+            class,
+            node,
+            lost_after: Some(Span::seconds(3)),
+            argv: vec!["true".to_owned()],
+            ..SubmitJob::default()
+        };
         let id = self.rig.call(job).unwrap().id;
         if self.one_in(4) {
             self.observe();
@@ -77,7 +83,7 @@ impl World {
         };
         match self.random.u32(..32) {
             0..4 => self.register(pattern),
-            4 => drop(self.rig.call(Apply::remove(DefinitionKey::Registration(pattern)))),
+            4 => drop(self.rig.call(Apply::remove(DefinitionKind::Registration.key(pattern)))),
             5..8 => self.activate(pattern),
             8..10 => self.stop(pattern),
             10..15 => self.restart_queues(pattern),

@@ -21,6 +21,10 @@ impl Store for Rocks {
         )
     }
 
+    fn scan_back(&self, start: &[u8], end: &[u8]) -> Rows<'_> {
+        Box::new(self.scan(start, end).collect::<Vec<_>>().into_iter().rev())
+    }
+
     fn damaged(&self, problem: String) -> ! {
         panic!("{problem}")
     }

@@ -41,7 +41,7 @@ impl Work {
     fn lost_after(&self) -> u64 {
         match &self.assignment {
             Assignment::Units(task, _) => task.lost_after.0,
-            Assignment::Run(program) => program.lost_after.0,
+            Assignment::Program(program) => program.lost_after.0,
         }
     }
 
@@ -177,7 +177,7 @@ impl World {
         self.work.get_mut(&fence).unwrap().runs_until = 0;
         let Assignment::Units(task, _) = &work.assignment else {
             let exit = Exit::Code(self.random.i32(0..2));
-            return drop(self.rig.apply(Command::EndRun { fence, exit }));
+            return drop(self.rig.apply(Command::EndStep { fence, exit }));
         };
 
         let mut outcome = Outcome { fence, done: task.deliveries.len(), ..Outcome::default() };
@@ -216,8 +216,8 @@ impl World {
                 continue;
             }
             match &assignment {
-                Assignment::Run(program) => {
-                    assert!(self.runs_started.insert(program.run), "run {} starts twice", program.run)
+                Assignment::Program(program) => {
+                    assert!(self.runs_started.insert(program.run.id), "run {} starts twice", program.run.id)
                 }
                 Assignment::Units(task, _) => self.started(&task.deliveries),
             }
@@ -281,7 +281,13 @@ impl World {
             world.model.compare(&mut world.rig);
             assert_eq!(world.rig.call(AwaitEmpty { pattern: Pattern::ALL }), Ok(()), "a queue is stuck");
             assert!(
-                world.rig.call(ListRuns::default()).unwrap().rows.iter().all(|run| run.status.has_ended()),
+                world
+                    .rig
+                    .call(ListRuns::default())
+                    .unwrap()
+                    .rows
+                    .iter()
+                    .all(|run| run.status.has_ended() || run.job == Name::CLEANUP),
                 "a run is stuck"
             );
         });

@@ -1,0 +1,79 @@
+//! The checks that the machine cannot make, since they need time-zone rules or a node's own files.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future;
+use quorun_api::encoding::{decode, encode};
+use quorun_api::{Change, Definition, Finding, Name, Query, Refusal, ShowJob, Time, gist, limits};
+use quorun_machine::{Caller, Checklist, Trial};
+use quorun_replica::Host;
+
+use crate::config::Config;
+use crate::process;
+use crate::replicated::Replicated;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+/// Refuses definitions with a wrong schedule or zone.
+pub async fn schedules(change: Change) -> Result<Change, Refusal> {
+    let Change::Apply(apply) = change else { return Ok(change) };
+    limits::DEFINITIONS.check(apply.set.len())?;
+    let check = move || {
+        let timed = apply
+            .set
+            .iter()
+            .filter(|it| matches!(it, Definition::Job(_) | Definition::Settings(_) | Definition::Timetable(_)));
+        let mistakes = timed.filter_map(|it| Some((it.key(), quorun_schedule::check(it, Time::now()).err()?)));
+        Refusal::of_mistakes(mistakes).map(|()| Change::Apply(apply))
+    };
+    tokio::task::spawn_blocking(check).await.map_err(|error| Refusal::unavailable(error.to_string()))?
+}
+
+pub async fn job(cluster: &Replicated, caller: Caller, name: Name) -> Result<Vec<Finding>, Refusal> {
+    // That waits until the job's next time is known.
+    crate::operations::query(cluster, caller.clone(), Query::ShowJob(ShowJob { name: name.clone() }), ANSWER_WITHIN)
+        .await?;
+    let Checklist { mut findings, trials } =
+        cluster.replica.scan(move |machine| machine.checklist(&caller, &name)).await?;
+    let ask = async |(node, trials): (Name, Vec<Trial>)| {
+        let answer =
+            cluster.replica.ask(&node, encode(&trials), ANSWER_WITHIN).await.map_err(|error| error.to_string());
+        let problems = answer.and_then(|answer| decode::<Vec<Option<String>>>(&answer).map_err(|error| error.message));
+        let problems =
+            problems.unwrap_or_else(|error| vec![Some(format!("the node did not answer: {error}")); trials.len()]);
+        let finding = |(trial, problem): (Trial, Option<String>)| Finding {
+            ok: problem.is_none(),
+            text: format!("{}, on {node}: {}", trial.label, problem.unwrap_or("the program can be started".to_owned())),
+        };
+        trials.into_iter().zip(problems).map(finding).collect::<Vec<_>>()
+    };
+    findings.extend(future::join_all(trials.into_iter().map(ask)).await.into_iter().flatten());
+    Ok(findings)
+}
+
+/// Answers other nodes' trials.
+pub fn host(config: &Config) -> Host {
+    let os_users = config.os_users.clone();
+    Arc::new(move |question| {
+        let trials: Vec<Trial> = decode(&question).map_err(|error| error.message)?;
+        Ok(encode(&trials.iter().map(|trial| attempt(trial, &os_users).err()).collect::<Vec<_>>()))
+    })
+}
+
+fn attempt(Trial { step, argv, .. }: &Trial, os_users: &[Name]) -> Result<(), String> {
+    step.os_user.iter().try_for_each(|name| process::os_user(name, os_users).map(drop))?;
+    let folder = Path::new(step.folder.as_deref().unwrap_or("."));
+    if !folder.is_dir() {
+        return Err(format!("there is no folder {}", folder.display()));
+    }
+    let program = argv.first().map_or("", String::as_str);
+    let search = step.env.get("PATH").map(Into::into).or(std::env::var_os("PATH")).filter(|_| !program.contains('/'));
+    let is_program =
+        |path: PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    let found =
+        std::env::split_paths(&search.unwrap_or_default()).any(|within| is_program(folder.join(within).join(program)));
+    if found { Ok(()) } else { Err(format!("{} is not an executable file", gist(program))) }
+}
