@@ -4,32 +4,11 @@
 set -euo pipefail
 
 queues=${1:-1000000} depth=${2:-10}
-dir=$(mktemp -d)
-pids=()
-trap 'kill "${pids[@]}" 2>/dev/null; wait; rm -rf "$dir"' EXIT
-export QUORUN_PROFILE=$dir/admin.toml
+# shellcheck source=bench/cluster.sh
+. "$(dirname "$0")/cluster.sh"
 
-quorun init "$dir" --node a=127.0.0.1:7700 --node b=127.0.0.1:7702 --node c=127.0.0.1:7704 >/dev/null
-for node in a b c; do
-    quorun serve --config "$dir/$node/quorun.toml" 2>"$dir/$node.log" &
-    pids+=($!)
-done
-quorun cluster status --wait 30s >/dev/null
-
-# timed LABEL COMMAND...
-timed() {
-    local label=$1 start=${EPOCHREALTIME/./}
-    shift
-    "$@" >"$dir/output"
-    echo "$label: $(((${EPOCHREALTIME/./} - start) / 1000)) ms; $(head -n 1 "$dir/output" | cut -c 1-70)"
-}
 throughput() {
     for _ in 1 2 3; do quorun bench ordered --seconds 5 | cut -d ' ' -f 1; done | sort -n | xargs echo "ordered, $1:"
-}
-usage() {
-    echo "$1: disk $(du -sm "$dir"/[abc]/data | cut -f 1 | xargs) MiB;" \
-        "peak memory $(for pid in "${pids[@]}"; do awk '/VmHWM/ { print int($2 / 1024) }' "/proc/$pid/status"; done | xargs) MiB;" \
-        "leader changes so far $(($(grep -c 'the leader is' "$dir/a.log") - 1))"
 }
 units() {
     awk -v queues="$queues" -v depth="$depth" 'BEGIN {

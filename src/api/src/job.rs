@@ -140,6 +140,7 @@ impl Job {
 
     pub fn check(&self) -> Result<(), Refusal> {
         limits::STEPS.check(self.steps.len())?;
+        limits::RETRIES.check(self.retries as usize)?;
         limits::LOCKS.check(self.locks.len())?;
         limits::REASON_BYTES.check(self.description.as_ref().map_or(0, String::len))?;
         limits::JOB_BYTES.check(encode(self).len())?;

@@ -35,6 +35,7 @@ pub const STEPS: Limit = Limit { most: 100, what: "steps in a job" };
 pub const JOB_BYTES: Limit = Limit { most: MIB, what: "bytes (1 MiB) in a job" };
 pub const LISTENERS: Limit = Limit { most: 1_000, what: "jobs that wait for one event and argument, mode or job" };
 pub const PREDECESSORS: Limit = Limit { most: 1_000, what: "predecessors of a job" };
+pub const RETRIES: Limit = Limit { most: 10_000, what: "retries of a run" };
 pub const LOCKS: Limit = Limit { most: 100, what: "locks of a job" };
 pub const CRON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a cron expression" };
 pub const CALENDAR_DAYS: Limit = Limit { most: 10_000, what: "holidays and extra days in a calendar" };

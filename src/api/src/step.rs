@@ -2,7 +2,31 @@
 
 use std::collections::BTreeMap;
 
-pub use bytesize::ByteSize;
+use crate::keyword::as_text;
+
+/// Bytes. As text it is `512MiB` or `2GB`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size(pub u64);
+
+as_text!(Size);
+
+impl std::str::FromStr for Size {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let size = text.parse::<bytesize::ByteSize>().map(|size| Self(size.as_u64()));
+        size.map_err(|_| Refusal::invalid(format!("{text:?} is not a size, such as 512MiB or 2GB")))
+    }
+}
+
+/// Exactly, which the library's form is not.
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1_000_000, "MB")];
+        let (size, unit) = units.into_iter().find(|(size, _)| self.0.is_multiple_of(*size)).unwrap_or((1, "B"));
+        write!(f, "{}{unit}", self.0 / size)
+    }
+}
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -64,7 +88,7 @@ pub struct Step {
     /// The most address space for each of its processes, such as 2GiB
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub memory: Option<ByteSize>,
+    pub memory: Option<Size>,
     /// The operating-system user to run as, from the node's os_users
     #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -139,7 +163,7 @@ impl Step {
             ),
             (self.env.keys().any(|name| name.starts_with("QUORUN_WARDEN")), "QUORUN_WARDEN is the node's own variable"),
             (texts().any(|text| text.contains('\0')), "the environment and the folder cannot hold a zero byte"),
-            (self.memory.is_some_and(|memory| memory < ByteSize::mib(1)), "memory must be at least 1MiB"),
+            (self.memory.is_some_and(|memory| memory < Size(1 << 20)), "memory must be at least 1MiB"),
         ])?;
         self.parameters.iter().try_for_each(Parameters::check)?;
         if self.program.is_empty() { check_arguments(&self.arguments) } else { check_argv(&self.program) }

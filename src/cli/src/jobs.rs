@@ -166,12 +166,18 @@ impl Verb {
                 report("withdrew", quorun.list(WithdrawJobs::new(pattern)).try_collect().await?)
             }
             Self::Delete { pattern, confirm } => {
-                confirm.ask(if pattern.is_exact() {
-                    format!("Delete job {pattern}?")
-                } else {
-                    format!("Delete all jobs that match {pattern}?")
-                })?;
-                report("deleted", quorun.list(DeleteJobs::new(pattern)).try_collect().await?)
+                let delete = |dry_run| {
+                    quorun.list(DeleteJobs { pattern: pattern.clone(), dry_run, from: None }).try_collect::<Vec<_>>()
+                };
+                let doomed = delete(true).await?;
+                if !doomed.is_empty() {
+                    confirm.ask(format!(
+                        "Delete {}: {}?",
+                        count(doomed.len() as u64, "job"),
+                        brief(&joined(doomed.iter().take(80), ", "))
+                    ))?;
+                }
+                report("deleted", delete(false).await?)
             }
             Self::Suspend | Self::Resume => {
                 let suspend = SuspendJobs { suspended: matches!(self, Self::Suspend) };

@@ -133,8 +133,8 @@ enum Command {
     #[command(subcommand)]
     Schedule(Box<schedule::Verb>),
     /// Define the external commands that jobs may run
-    #[command(subcommand)]
-    Command(steps::CommandVerb),
+    #[command(subcommand, name = "command")]
+    External(steps::CommandVerb),
     /// Store parameters for function steps
     #[command(subcommand)]
     Variant(steps::VariantVerb),
@@ -178,7 +178,7 @@ impl Cli {
             Command::Event(verb) => verb.run(&context.connect()?, output).await,
             Command::Calendar(verb) => verb.run(|| context.connect(), output).await,
             Command::Schedule(verb) => verb.run(|| context.connect(), output).await,
-            Command::Command(verb) => verb.run(&context.connect()?, output).await,
+            Command::External(verb) => verb.run(&context.connect()?, output).await,
             Command::Variant(verb) => verb.run(&context.connect()?, output).await,
             Command::Mode(verb) => verb.run(&context.connect()?, output).await,
             Command::Apply(apply) => apply.run(|| context.connect(), output).await,

@@ -95,6 +95,10 @@ impl Machine {
             .saturating_sub(jobs::inside::run_of(&self.state, fence).map_or(0, |run| run.output_bytes))
     }
 
+    pub fn run_of(&self, fence: Fence) -> Option<RunId> {
+        jobs::inside::run_of(&self.state, fence).map(|run| run.info.id)
+    }
+
     /// Whether any client has this run.
     pub fn has_run(&self, id: RunId) -> bool {
         self.state.clients.keys().any(|client| self.state.runs.get(*client, &id).is_some())

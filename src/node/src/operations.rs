@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorun_api::encoding::encode;
-use quorun_api::{ClusterInfo, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
+use quorun_api::{Change, ClusterInfo, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
 use quorun_machine::{Caller, Command, Reply};
 use quorun_replica::Priority;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -26,8 +26,12 @@ pub async fn call(
     match request {
         Request::Change(change) => {
             let ticket = ticket.ok_or_else(|| Refusal::invalid("a change needs a ticket"))?;
-            let change = checks::schedules(change).await?;
-            cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await
+            let propose =
+                async |change| cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await;
+            match change {
+                Change::WriteStep(write) => crate::work::output::write_step(cluster, write, propose).await,
+                change => propose(checks::schedules(change).await?).await,
+            }
         }
         Request::Query(query) => self::query(cluster, caller, query, wait).await,
         Request::Probe(Probe::ShowCluster(_)) => Ok(encode(&status(cluster).await?)),

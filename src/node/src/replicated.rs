@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,7 @@ pub const RETRY_AFTER: Duration = Duration::from_millis(25);
 pub struct Replicated {
     pub name: Name,
     pub member: u64,
+    pub data: Arc<Path>,
     pub replica: Arc<Replica<Hosted>>,
     bells: Bells,
 }
@@ -62,7 +64,7 @@ impl Replicated {
         };
         let replica = Replica::open(settings, host).await;
         let replica = replica.with_context(|| format!("cannot open the data folder {}", config.data.display()))?;
-        Ok(Self { name, member, replica: Arc::new(replica), bells })
+        Ok(Self { name, member, data: config.data.as_path().into(), replica: Arc::new(replica), bells })
     }
 
     pub async fn run(self) -> anyhow::Error {

@@ -8,7 +8,7 @@ mod zone;
 
 pub use answers::answer_some;
 use quorun_api::planning::Schedule;
-use quorun_api::{Definition, Interval, Moment, Name, Refusal, Settings, Start, Time, Timetable};
+use quorun_api::{Definition, Interval, Name, Refusal, Settings, Start, Time, Timetable};
 pub use series::Series;
 pub use zone::Zone;
 
@@ -35,13 +35,19 @@ pub fn check_start(start: &Start, now: Time) -> Result<(), Refusal> {
         calendar: None,
         anchor: now,
     })?;
-    if start.cron.is_some() && series.next(now)?.is_none() {
+    let is_fixed = start.cron.is_some() || start.at.is_some() && start.window.is_some();
+    if is_fixed && series.next(if start.is_recurring() { now } else { Time(0) })?.is_none() {
         return Err(Refusal::invalid(format!("{start} can never fire")));
     }
-    let time = start.time.map(|time| time.0).or(match start.at {
-        Some(Moment::Local(at)) if !matches!(start.every, Some(Interval::Real(_))) => Some(at.time()),
-        _ => None,
-    });
-    let outside = time.zip(start.window).is_some_and(|(time, window)| !window.holds(time));
-    Refusal::first_of([(outside, "its time is outside its window, so it can never fire")])
+    let by_days = matches!(start.every, Some(Interval::Days(_) | Interval::Months(_)));
+    Refusal::first_of([
+        (
+            start.time.zip(start.window).is_some_and(|(time, window)| !window.holds(time.0)),
+            "its time is outside its window, so it can never fire",
+        ),
+        (
+            by_days && start.window.is_some() && start.time.is_none() && start.at.is_none(),
+            "give a time of day within its window",
+        ),
+    ])
 }

@@ -43,8 +43,11 @@ impl Series {
         let mut after = self.within_dates(Timestamp::from(after) + TICK) - TICK;
         let mut last_day = self.start.end_date;
         let may_end = |after| self.start.end_date.is_some_and(|end| self.zone.start_of(end.plus(1)) - TICK <= after);
+        // What lies past the calendar does not matter to a series that ends within it.
+        let ends_within = self.start.end_date.is_some_and(|end| self.calendar.is_working(end).is_ok());
         while !may_end(after)
-            && let Some(time) = self.moved(after)?
+            && let Some(time) =
+                self.moved(after).or_else(|unknown| if ends_within { Ok(None) } else { Err(unknown) })?
         {
             let date = Date(self.zone.local(time).date());
             if date > *last_day.get_or_insert(date.plus(366 * i32::from(YEARS))) {

@@ -85,9 +85,19 @@ over_jobs! {
     ReleaseJobs
     /// Makes jobs SCHEDULED. Runs that are already due go on.
     WithdrawJobs
-    /// Active runs go on, and ended ones stay.
-    DeleteJobs
     ListJobs
+}
+
+/// Deletes a page of jobs. Active runs go on, and ended ones stay.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteJobs {
+    pub pattern: Pattern,
+    /// Only check. A dry run of all pages first keeps a refusal from coming part of the way through.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dry_run: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Name>,
 }
 
 /// While a client's jobs are suspended, no run starts. Active ones go on.

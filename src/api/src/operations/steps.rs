@@ -20,6 +20,8 @@ pub enum StepNote {
     Progress(Progress),
     /// The run is captured, and the process with this id has paused.
     Paused(u32),
+    /// From a node: the log is full, and it has put the output into this file.
+    Spilled(String),
 }
 
 /// Answers unless the run is captured. Once the step should stop, it is refused.

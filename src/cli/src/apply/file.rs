@@ -155,8 +155,5 @@ pub fn write(definition: &Definition) -> Result<String> {
     if !definition.key().kind.is_single() {
         table.iter_mut().for_each(|(_, fields)| *fields = toml::Value::Array(vec![fields.clone()]));
     }
-    // TOML lets some control characters stand unescaped, which a terminal would act on.
-    let escaped =
-        |c: char| if c.is_control() && !c.is_ascii() { format!("\\u{:04X}", c as u32) } else { c.to_string() };
-    Ok(toml::to_string(&table)?.chars().map(escaped).collect())
+    Ok(toml::to_string(&table)?)
 }

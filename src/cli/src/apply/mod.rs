@@ -4,7 +4,7 @@ mod file;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -118,7 +118,9 @@ impl Export {
         }
         let (mut all, mut stdout) = (std::pin::pin!(all), io::BufWriter::new(io::stdout()));
         while let Some(definition) = all.try_next().await? {
-            writeln!(stdout, "{}", file::write(&definition)?)?;
+            // TOML lets some control characters stand unescaped.
+            let text = file::write(&definition)?;
+            writeln!(stdout, "{}", if io::stdout().is_terminal() { crate::output::printable(&text) } else { text })?;
         }
         Ok(stdout.flush()?)
     }

@@ -39,6 +39,17 @@ fn cancelling_a_run_ends_all_its_processes() {
 }
 
 #[test]
+fn a_program_under_a_shell_has_its_time_to_tidy_up() {
+    let cluster = Cluster::start(1);
+    cluster.write("work", "trap 'sleep 1; echo tidied; exit' TERM; touch begun; while :; do sleep 0.1; done");
+    let id = cluster.json("job submit -- sh -c 'sh work; echo done'")["id"].take();
+    eventually("it has begun", || cluster.path("begun").exists());
+    cluster.ok(&format!("run cancel {id}"));
+    cluster.await_run(&id, "CANCELED");
+    assert_eq!(cluster.ok(&format!("run spool {id}")), "tidied\n");
+}
+
+#[test]
 fn no_process_outlives_a_killed_node() {
     let mut cluster = Cluster::start(1);
     cluster.ok(&format!("job submit -- {FAMILY}"));

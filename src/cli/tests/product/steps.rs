@@ -174,3 +174,22 @@ fn a_function_step_logs_fans_out_pauses_and_stops() {
     assert!(cluster.ok(&format!("run log {successor}")).contains("tidied up"));
     cluster.verify();
 }
+
+#[test]
+fn a_function_s_spool_past_the_limit_goes_to_a_file() {
+    let cluster = Cluster::start(1);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let quorun = runtime.block_on(cluster.connect());
+    let worker = Worker::new(&quorun).function("flood", move |delivery, ()| {
+        let step = quorun.step(&delivery);
+        async move { Ok(step?.spool(vec![b'x'; 70_000_000]).await?) }
+    });
+    runtime.spawn(worker.run_until(std::future::pending()));
+    cluster.ok("job create flood --function flood");
+    let id = cluster.json("job start flood --wait")["id"].take();
+    assert_eq!(cluster.ok(&format!("run log {id}")).matches("the rest of the output is in").count(), 1);
+    assert_eq!(
+        cluster.ok(&format!("run spool {id}")).len() + cluster.read(&format!("n0/data/output/run-{id}.log")).len(),
+        70_000_000
+    );
+}

@@ -111,7 +111,16 @@ pub fn line_up(state: &mut State, mut run: Run) {
     let job = runs::job_of(state, &run);
     let function = job.steps.get(run.step).and_then(|step| step.function.clone()).filter(|name| *name != Name::CLEANUP);
     let group = job.group.clone().filter(|name| !Group::is_default(name));
-    let lane = Lane::Runs { class: job.class, node: job.node.clone(), group, function, locks: Vec::new() };
+    let lane = |function| Lane::Runs {
+        class: job.class,
+        node: job.node.clone(),
+        group: group.clone(),
+        function,
+        locks: Vec::new(),
+    };
+    // Past the limit on lanes, it takes a work process first, and its step then waits for the function.
+    let lane =
+        Some(lane(function)).filter(|own| lanes::has_room_for(state, run.client, own)).unwrap_or_else(|| lane(None));
     runs::set_hold(state, &mut run, None);
     run.spot = Some(lanes::join(state, run.client, lane, run.info.id));
     runs::save(state, run);
@@ -162,12 +171,10 @@ pub fn too_late(state: &mut State, client: ClientId, id: RunId) {
 }
 
 /// The run goes on from its step after the pause. It keeps its turn, and has given up its work process and its locks.
-pub fn again(state: &mut State, mut run: Run, pause: Span, why: String) {
+pub fn again(state: &mut State, mut run: Run, pause: Option<Span>, why: String) {
     log::say(state, &mut run, why);
     runs::set_status(state, &mut run, RunStatus::Ready);
-    if pause == Span(0) {
-        return line_up(state, run);
-    }
+    let Some(pause) = pause else { return line_up(state, run) };
     run.hold = Some(Hold::Pause(state.clock().after(pause)));
     JobTimer::Retry(run.info.id).after(state, run.client, pause);
     runs::save(state, run);

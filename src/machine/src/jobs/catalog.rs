@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use quorun_api::encoding::is_default;
 use quorun_api::{
-    DefinitionKey, DefinitionKind, DeleteJobs, Job, Name, Page, Pattern, Refusal, ReleaseJobs, RunId, RunStatus,
+    DefinitionKey, DefinitionKind, DeleteJobs, Job, Name, Page, Pattern, Refusal, ReleaseJobs, RunId, RunStatus, Start,
     StartJob, Statistics, Step, SubmitJob, Submitted, SuspendJobs, WithdrawJobs, check_argument, check_argv, quoted,
 };
 use serde::{Deserialize, Serialize};
@@ -82,11 +82,7 @@ impl Entry {
     /// Also makes its waiting run agree with it. Call this before a run that was taken ends.
     pub fn save(mut self, state: &mut State) {
         let start = &self.job.start;
-        let is_over = if start.is_timed() || start.now {
-            self.state.plan.is_over
-        } else {
-            !start.has_condition() && self.state.plan.is_over
-        };
+        let is_over = self.state.plan.is_over && (start.is_timed() || start.now || !start.has_condition());
         let waiting = self.state.waiting.take().and_then(|id| state.runs.get(self.client, &id));
         if is_over {
             waiting.into_iter().for_each(|run| runs::erase(state, run));
@@ -137,21 +133,17 @@ pub fn define(state: &mut State, Actor { client, user }: Actor, old: Option<&Job
         return entry.save(state);
     }
     planning::end(state, &mut entry, "its start condition was changed");
-    if old.is_none_or(|old| {
-        (old.start.now, old.start.at, old.start.has_condition())
-            != (job.start.now, job.start.at, job.start.has_condition())
-    }) || job.start.is_recurring()
-    {
+    // A single time that is still the same is not run again.
+    let single = |start: &Start| (!start.is_recurring()).then_some((start.now, start.at, start.has_condition()));
+    let is_new = |old: &Job| {
+        old.start != job.start && (single(&job.start).is_none() || single(&old.start) != single(&job.start))
+    };
+    if old.is_none_or(is_new) {
         planning::reset(state, &mut entry);
     }
-    if let Some(mut waiting) = entry.state.waiting.and_then(|id| state.runs.get(client, &id)) {
-        waiting
-            .links
-            .places
-            .retain(|place| job.start.predecessors().any(|(name, on)| (name, on) == (&place.job, place.on)));
-        runs::save(state, waiting);
-    }
-    entry.begin(state);
+    state.jobs.put(client, &job.name, entry.state);
+    super::chains::redefined(state, client, job);
+    get(state, client, &job.name).into_iter().for_each(|entry| entry.begin(state));
 }
 
 pub fn check_removable(key: &DefinitionKey) -> Result<(), Refusal> {
@@ -246,7 +238,7 @@ impl Changes for DeleteJobs {
                 self.pattern.matches(&user.name) && check_removable(user).is_ok()
             })?;
         }
-        keys.iter().for_each(|key| definitions::remove(state, client, key));
+        keys.iter().filter(|_| !self.dry_run).for_each(|key| definitions::remove(state, client, key));
         Ok(page)
     }
 }

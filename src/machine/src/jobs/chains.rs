@@ -5,7 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorun_api::encoding::is_default;
-use quorun_api::{Date, DefinitionKind, Name, On, Refusal, RunId, RunInfo, RunStatus, ShowChain, Span, Time, limits};
+use quorun_api::{
+    Date, DefinitionKind, Job, Name, On, Refusal, RunId, RunInfo, RunStatus, ShowChain, Span, Time, limits,
+};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{self, Entry};
@@ -150,7 +152,7 @@ fn decide(state: &mut State, mut run: Run) {
     run.info.after = places.iter().map(|place| place.run).collect();
 
     let filled = places.iter().filter(|place| place.status.is_some());
-    if filled.clone().count() < runs::job_of(state, &run).start.predecessors().count() {
+    if filled.clone().count() < runs::job_of(state, &run).start.predecessors().count().max(1) {
         if let Some(expires) = filled.map(|place| place.expires).min().filter(|_| !run.links.reopened) {
             JobTimer::JoinExpires(run.info.id).after(state, client, Span(expires - now));
         }
@@ -169,6 +171,9 @@ fn decide(state: &mut State, mut run: Run) {
     }
     let objections = run.links.places.iter().filter_map(|place| Some((place.objection()?, place)));
     match objections.min_by_key(|(status, _)| *status) {
+        None if catalog::of_run(state, &run).is_some_and(|job| !job.released) => {
+            runs::end(state, run, RunStatus::Canceled, Some("its job has been withdrawn".to_owned()));
+        }
         None => admission::arrive(state, run),
         Some((status, Place { job, run: id, status: theirs, .. })) => {
             let not_needed = if status == RunStatus::Skipped { "not needed: " } else { "" };
@@ -177,6 +182,14 @@ fn decide(state: &mut State, mut run: Run) {
             runs::end(state, run, status, Some(cause));
         }
     }
+}
+
+/// The job's condition has changed. Its waiting run keeps the places that still apply, which may now be all it needs.
+pub fn redefined(state: &mut State, client: ClientId, job: &Job) {
+    let waiting = state.jobs.get(client, &job.name).and_then(|job| state.runs.get(client, &job.waiting?));
+    let Some(mut run) = waiting.filter(|run| !run.links.places.is_empty()) else { return };
+    run.links.places.retain(|place| job.start.predecessors().any(|(name, on)| (name, on) == (&place.job, place.on)));
+    decide(state, run);
 }
 
 fn drop_expired(state: &mut State, run: &mut Run) {

@@ -1,6 +1,6 @@
 //! A running step's own view: whether it should go on, and what it has to say.
 
-use quorun_api::{AwaitCancel, Fence, LogSource, PassCheckpoint, Refusal, StepNote, WriteStep};
+use quorun_api::{AwaitCancel, Fence, LogSource, PassCheckpoint, Refusal, StepNote, WriteStep, limits};
 
 use super::log;
 use super::runs::{self, Run};
@@ -60,6 +60,12 @@ impl Changes for WriteStep {
             StepNote::Paused(pid) => {
                 paused(state, self.fence, pid);
                 return Ok(());
+            }
+            StepNote::Spilled(place) => {
+                limits::REASON_BYTES.check(place.len())?;
+                if run.spilled.replace(place.clone()).as_ref() != Some(&place) {
+                    log::say(state, &mut run, format!("the log is full; the rest of the output is in {place}"));
+                }
             }
         }
         runs::save(state, run);

@@ -35,7 +35,8 @@ pub fn say(state: &mut State, run: &mut Run, message: String) {
 
 pub fn write(state: &mut State, run: &mut Run, source: LogSource, text: Bytes) -> Result<(), Refusal> {
     limits::NOTE_BYTES.check(text.len())?;
-    if run.output_bytes >= limits::RUN_OUTPUT_BYTES {
+    // The node that takes the write keeps it out of a full log, but may learn a moment late that it is full.
+    if run.output_bytes >= 2 * limits::RUN_OUTPUT_BYTES {
         return Err(Refusal::new(RefusalKind::TooLarge, "the limit is 64 MiB of log and spool for a run"));
     }
     run.output_bytes += text.len() as u64 + ENTRY_BYTES;

@@ -41,6 +41,8 @@ pub struct Ledger {
     /// The numbers of the questions that are not yet answered.
     questions: std::ops::Range<u64>,
     review: Option<planning::Review>,
+    /// The review goes on once the questions before this one are answered.
+    review_asked: u64,
     /// No leftover comes before this.
     cleaned: (Elapsed, u64),
 }
@@ -95,7 +97,7 @@ impl JobTimer {
             Self::Timeout(run, fence) => steps::time_out(state, client, run, fence),
             Self::Stalled(run, fence, step) => steps::give_up(state, client, run, fence, step),
             Self::JoinExpires(run) => chains::expire(state, client, run),
-            Self::Switch => modes::ask(state),
+            Self::Switch => modes::time_has_come(state),
             Self::PassOn(run) => return chains::pass_on(state, client, run),
             Self::ModeBegan(mode) => return modes::start_jobs(state, client, &mode),
             Self::Cleanup(run, fence) => return cleanup::step(state, client, run, fence),

@@ -44,6 +44,14 @@ pub fn retime(state: &mut State) {
     ask(state);
 }
 
+pub fn time_has_come(state: &mut State) {
+    let now = state.clock().wall;
+    // If the clock steps back before the answer, that names the same switch again, and it needs a new timer.
+    if state.globals.modes.info.next_switch.take_if(|next| *next <= now).is_some() {
+        ask(state);
+    }
+}
+
 pub fn ask(state: &mut State) {
     state.globals.modes.asked = timetable(state).map(|_| planning::ask(state, clients::DEFAULT, Subject::Timetable));
 }

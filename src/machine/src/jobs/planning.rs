@@ -41,6 +41,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// A single time that has been taken is not taken again, wherever another zone or calendar puts it.
+    fn has_times_left(&self, start: &Start) -> bool {
+        start.is_recurring() || start.is_timed() && self.after == Time(0)
+    }
+
     pub fn is_asked(&self) -> bool {
         self.asked.is_some()
     }
@@ -95,7 +100,7 @@ pub fn begin(state: &mut State, entry: &mut Entry) {
     if start.is_recurring() {
         plan.after = plan.after.max(state.clock().wall);
     }
-    if start.is_timed() && entry.state.released {
+    if entry.state.released && plan.has_times_left(start) {
         plan.asked = Some(ask(state, entry.client, Subject::Job(entry.job.name.clone())));
     }
 }
@@ -106,7 +111,7 @@ pub fn end(state: &mut State, entry: &mut Entry, why: &str) {
     catalog::count_stuck(state, entry.client, plan.stuck.take().is_some(), false);
     (plan.asked, plan.timed) = (None, false);
     let Some(due) = plan.next.take().filter(|next| *next <= state.clock().wall) else { return };
-    plan.after = plan.after.max(state.clock().wall);
+    (plan.after, plan.is_over) = (plan.after.max(state.clock().wall), !entry.job.start.is_recurring());
     let mut run = entry.take_run(state);
     run.info.due = Some(due);
     state.jobs.put(entry.client, &entry.job.name, entry.state.clone());
@@ -123,7 +128,7 @@ pub fn time_has_come(state: &mut State, client: ClientId, name: &Name) {
 
 fn ask_again(state: &mut State, client: ClientId, name: &Name, keep_timer: bool) {
     let Ok(Entry { job, state: mut own, .. }) = catalog::get(state, client, name) else { return };
-    if !job.start.is_timed() || !own.released {
+    if !own.released || !own.plan.has_times_left(&job.start) {
         return;
     }
     // There was no time before `next`. One that a new calendar or zone puts into the past was never due.
@@ -151,7 +156,7 @@ pub fn is_reviewing(state: &State, client: ClientId) -> bool {
 /// It keeps pace with the answers, so that a job that is due does not wait behind all the others.
 pub fn review_some(state: &mut State, client: ClientId) {
     let ledger = ledger(state, client);
-    let next = match ledger.review.filter(|_| ledger.questions.is_empty()) {
+    let next = match ledger.review.filter(|_| ledger.questions.start >= ledger.review_asked) {
         None => return,
         Some(Review::Jobs(from)) => {
             let mut names = state.jobs.keys(client, Range::all().from(from.as_ref()), REVIEWED_AT_ONCE + 1).into_iter();
@@ -165,7 +170,9 @@ pub fn review_some(state: &mut State, client: ClientId) {
             ids.next().map(Review::Runs)
         }
     };
-    clients::update(state, client, |client| client.jobs.review = next);
+    clients::update(state, client, |client| {
+        (client.jobs.review, client.jobs.review_asked) = (next, client.jobs.questions.end)
+    });
 }
 
 /// The number of the first, and some that wait for an answer.

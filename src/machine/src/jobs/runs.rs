@@ -55,6 +55,9 @@ pub struct Run {
     pub log_entries: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub output_bytes: u64,
+    /// The file that takes a function's output past the cap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spilled: Option<String>,
     /// For a run that prints: the run whose spool it gets, and the step, if only one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prints: Option<(RunId, Option<Name>)>,
@@ -95,6 +98,8 @@ pub struct Attempt {
     /// How many tasks the step has started.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tasks: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task_lanes: BTreeSet<lanes::Lane>,
     /// The bytes of output that the step's node has sent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub received: u64,
@@ -162,7 +167,7 @@ pub fn create(state: &mut State, Actor { client, user }: Actor, name: Name, job:
         archived,
     };
     let (date, by_hand, links, hold, spot, in_turns, ready_since) = Default::default();
-    let (step, retried, attempt, log_entries, output_bytes, prints, leftover) = Default::default();
+    let (step, retried, attempt, log_entries, output_bytes, spilled, prints, leftover) = Default::default();
     Run {
         client,
         info,
@@ -179,6 +184,7 @@ pub fn create(state: &mut State, Actor { client, user }: Actor, name: Name, job:
         attempt,
         log_entries,
         output_bytes,
+        spilled,
         prints,
         leftover,
     }
@@ -233,9 +239,9 @@ pub fn end(state: &mut State, mut run: Run, status: RunStatus, cause: Option<Str
     save(state, run);
 }
 
-/// Ends a due time that is not run. Its successors do not hear of it.
+/// Ends a due time that is not run. Its successors do not hear of it, unless they were reopened to wait for it.
 pub fn skip(state: &mut State, mut run: Run, cause: String) {
-    run.links.alone = true;
+    run.links.alone |= run.links.successors.is_empty();
     end(state, run, RunStatus::Skipped, Some(cause));
 }
 

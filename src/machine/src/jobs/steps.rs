@@ -65,11 +65,20 @@ pub fn start_run(state: &mut State, client: ClientId, id: RunId, process: WorkPr
         claims::grant(state, Claim::new(client, Some(process), Runner::Nobody, Work::Run(id), job.lost_after()));
     job.timeout.into_iter().for_each(|timeout| JobTimer::Timeout(id, fence).after(state, client, timeout));
     let since = state.clock().elapsed;
-    run.attempt =
-        Some(Attempt { fence, seated: true, since, parts: BTreeSet::new(), tasks: 0, received: 0, verdict: None });
+    run.attempt = Some(Attempt {
+        fence,
+        seated: true,
+        since,
+        parts: BTreeSet::new(),
+        tasks: 0,
+        task_lanes: BTreeSet::new(),
+        received: 0,
+        verdict: None,
+    });
     activate(state, &mut run, node);
     begin_step(state, run, &job);
-    Start::Started(fence)
+    // A step that cannot start fails at once.
+    if state.claims.contains_key(&fence) { Start::Started(fence) } else { Start::Stale(4) }
 }
 
 /// One of these locks that is taken, and the run that has it.
@@ -100,6 +109,7 @@ fn begin_step(state: &mut State, mut run: Run, job: &Job) {
         return finish(state, run, job, Verdict::Done);
     };
     (attempt.verdict, attempt.tasks, attempt.received, run.info.progress) = (None, 0, 0, None);
+    attempt.task_lanes.clear();
     let (fence, node) = (attempt.fence, step.host.clone().unwrap_or(node));
     run.info.archived |= step.archive;
     run.info.steps.retain(|earlier| earlier.number <= run.step);
@@ -247,12 +257,12 @@ fn finish(state: &mut State, mut run: Run, job: &Job, verdict: Verdict) {
         Verdict::Done => runs::end(state, run, RunStatus::Finished, None),
         Verdict::Lost(cause) if job.restartable => {
             let why = format!("{}; the step starts again", in_step(cause));
-            admission::again(state, Run { attempt: None, ..run }, Span(0), why);
+            admission::again(state, Run { attempt: None, ..run }, None, why);
         }
         Verdict::Failed(cause) if run.retried < job.retries => {
             let retried = run.retried + 1;
             let why = format!("{}; retry {retried} of {} in {}", in_step(cause), job.retries, job.pause());
-            admission::again(state, Run { attempt: None, retried, ..run }, job.pause(), why);
+            admission::again(state, Run { attempt: None, retried, ..run }, Some(job.pause()), why);
         }
         Verdict::Lost(cause) | Verdict::Failed(cause) => {
             let cause = in_step(cause);

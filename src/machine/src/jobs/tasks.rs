@@ -7,7 +7,6 @@ use super::runs::{self, Run};
 use super::{inside, steps};
 use crate::definitions;
 use crate::operations::{Actor, Answers, Changes};
-use crate::queues::sending;
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Claim, Work};
@@ -16,7 +15,7 @@ use crate::work::lanes::{self, Lane, Spot};
 use crate::work::placement::Seat;
 
 /// A lane is looked at in each log entry, so a step may not make many.
-const FUNCTIONS_AT_ONCE: usize = 10;
+const LANES_OF_A_STEP: usize = 10;
 const PAGE_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -45,19 +44,18 @@ impl Changes for StartTasks {
         };
         check_calls(&self.calls)?;
         limits::TASKS.check(attempt.tasks as usize + self.calls.len())?;
-        let functions = sending::functions(&self.calls).len();
-        Refusal::first_of([(
-            functions > FUNCTIONS_AT_ONCE,
-            "the limit is 10 different functions in one start of tasks",
-        )])?;
+
         self.group.iter().try_for_each(|group| definitions::check_group(state, group))?;
 
         let group =
             self.group.or(definitions::settings(state, client).group.clone()).filter(|name| !Group::is_default(name));
+        let lane = |call: &Call| Lane::Tasks { function: call.function.clone(), group: group.clone() };
+        attempt.task_lanes.extend(self.calls.iter().map(lane));
+        let too_many = attempt.task_lanes.len() > LANES_OF_A_STEP;
+        Refusal::first_of([(too_many, "the limit for a step's tasks is 10 different pairs of function and group")])?;
         let first = attempt.tasks;
         for call in self.calls {
-            let lane = Lane::Tasks { function: call.function.clone(), group: group.clone() };
-            let spot = lanes::join(state, client, lane, packed(run.info.id, attempt.tasks));
+            let spot = lanes::join(state, client, lane(&call), packed(run.info.id, attempt.tasks));
             state.tasks.insert(client, &(run.info.id, attempt.tasks), ParallelTask::Waiting(call, spot));
             attempt.tasks += 1;
         }

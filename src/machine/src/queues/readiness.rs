@@ -8,8 +8,6 @@ use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Lane};
 
-const MOST_LANES: usize = 256;
-
 /// In the order in which they are looked for. Those that name a queue name one of the unit's own.
 #[derive(Debug, Clone)]
 pub enum Blocker {
@@ -96,15 +94,15 @@ pub fn registration<'a>(state: &'a State, unit: &StoredUnit) -> Option<&'a Regis
 }
 
 impl Ready<'_> {
-    /// Lanes are held in memory and looked at in each entry, so past a limit, units share one and take turns in it.
+    /// Past the limit on lanes, units share one and take turns in it.
     pub fn lane(&self, state: &State, unit: &StoredUnit) -> Lane {
         let lane = |functions| Lane::Units {
             registration: self.registration.pattern.clone(),
             functions,
             despite: self.despite,
         };
-        let (own, lanes) = (lane(unit.functions.clone()), state.lanes.of(unit.client));
-        if lanes.len() < MOST_LANES || lanes.contains_key(&own) { own } else { lane([].into()) }
+        let own = lane(unit.functions.clone());
+        if lanes::has_room_for(state, unit.client, &own) { own } else { lane([].into()) }
     }
 }
 

@@ -131,6 +131,10 @@ pub fn record_as(state: &mut State, fence: Fence, run: RunId) {
 pub fn revoke(state: &mut State, fence: Fence) {
     if let Some(claim) = state.claims.get_mut(&fence) {
         claim.revoked = true;
+        // Nobody reports on it. Its step is killed at once, or else its node is out of contact and gets no work.
+        if claim.runner == Runner::Nobody {
+            claim.lost_after = MARGIN;
+        }
     }
     wake_holder(state, fence);
 }

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::state::{ClientId, State};
 
+const MOST_LANES: usize = 256;
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lane {
@@ -59,6 +61,12 @@ pub struct Line {
 pub struct Spot {
     pub lane: Lane,
     ticket: u64,
+}
+
+/// Lanes are held in memory and looked at in each entry, so there is a limit to those that users' names can make.
+pub fn has_room_for(state: &State, client: ClientId, lane: &Lane) -> bool {
+    let lanes = state.lanes.of(client);
+    lanes.len() < MOST_LANES || lanes.contains_key(lane)
 }
 
 /// Puts a unit or a run at the back.

@@ -50,7 +50,7 @@ impl Launch {
             self.user = Some((uid.as_raw(), gid.as_raw()));
         }
         self.variables.extend(step.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        Ok(Self { folder: step.folder.clone(), memory: step.memory.map(|size| size.as_u64()), ..self })
+        Ok(Self { folder: step.folder.clone(), memory: step.memory.map(|size| size.0), ..self })
     }
 
     /// It gets a process group of its own.

@@ -28,6 +28,8 @@ struct Child {
     kill_at: Option<Duration>,
     killed: bool,
     lapsed: bool,
+    /// It has ended, and the rest of its group still has its grace.
+    exit: Option<Exit>,
 }
 
 #[derive(Default)]
@@ -97,7 +99,10 @@ impl Children {
             Order::Spawn(launch) => match spawn(&launch, &self.mark, files) {
                 Ok(pid) => {
                     let Launch { fence, lost_after, .. } = launch;
-                    self.running.insert(pid, Child { fence, lost_after, kill_at: None, killed: false, lapsed: false });
+                    self.running.insert(
+                        pid,
+                        Child { fence, lost_after, kill_at: None, killed: false, lapsed: false, exit: None },
+                    );
                 }
                 Err(error) => self.outbox.push_back(Notice::Ended(launch.fence, Exit::Failed(launch.failure(&error)))),
             },
@@ -131,16 +136,25 @@ impl Children {
     /// Collects the dead, and kills what they left behind. Returns how many of those are still dying.
     fn reap(&mut self) -> io::Result<usize> {
         while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            let Some(child) = self.running.remove(&pid) else { continue };
-            let exit = match (status.exit_status(), status.terminating_signal()) {
+            let Some(child) = self.running.get_mut(&pid) else { continue };
+            child.exit = Some(match (status.exit_status(), status.terminating_signal()) {
                 (Some(code), _) => Exit::Code(code),
                 (None, signal) => signal.filter(|_| !child.lapsed).map_or(Exit::Lost, Exit::Signal),
-            };
-            self.ended.push(Notice::Ended(child.fence, exit));
+            });
         }
+        // A shell ends at TERM, while the program that it runs may still be tidying up.
+        let has_grace = |group, child: &Child| {
+            child.kill_at.is_some() && !child.killed && process::test_kill_process_group(group).is_ok()
+        };
+        let gone = self.running.extract_if(|pid, child| child.exit.is_some() && !has_grace(*pid, child));
+        self.ended.extend(gone.filter_map(|(_, child)| Some(Notice::Ended(child.fence, child.exit?))));
+        let is_spared = |pid| {
+            process::getpgid(Some(pid))
+                .is_ok_and(|group| self.running.get(&group).is_some_and(|child| child.exit.is_some()))
+        };
         let children = fs::read_to_string("/proc/thread-self/children")?;
         let children = children.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?));
-        let strays = children.filter(|pid| !self.running.contains_key(pid));
+        let strays = children.filter(|pid| !self.running.contains_key(pid) && !is_spared(*pid));
         let dying = strays.filter(|pid| process::kill_process(*pid, Signal::KILL).is_ok()).count();
         if dying == 0 {
             self.outbox.extend(self.ended.drain(..));

@@ -3,7 +3,7 @@
 mod command;
 mod endpoint;
 mod exchange;
-mod output;
+pub mod output;
 mod program;
 pub mod workers;
 

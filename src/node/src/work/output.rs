@@ -1,12 +1,12 @@
 //! Carries a program's output into its run's log, and what is past the limit into a file on the node.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use quorun_api::{Fence, LogSource, RunId};
-use quorun_machine::{Command, Output};
+use quorun_api::{Change, Fence, LogSource, Refusal, RunId, StepNote, WriteStep, limits};
+use quorun_machine::{Command, Output, Reply};
 use quorun_replica::Priority;
 use tokio::fs::{self, File};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::Site;
+use crate::replicated::Replicated;
 
 const READ_BYTES: usize = 32 << 10;
 /// While the cluster is out of reach, a program can write this many reads ahead. Then its writes wait.
@@ -27,7 +28,7 @@ const TIDY_EVERY: Duration = Duration::from_secs(600);
 
 type Piece = (LogSource, Bytes);
 
-pub struct Keeper<'a> {
+pub(super) struct Keeper<'a> {
     pub site: &'a Site,
     pub fence: Fence,
     pub run: RunId,
@@ -62,14 +63,9 @@ impl Keeper<'_> {
         }
 
         let Some(first) = arriving.recv().await else { return };
-        let (path, node) =
-            (self.site.config.data.join(FOLDER).join(format!("run-{}.log", self.run)), &self.site.cluster.name);
+        let (path, place) = spill_file(&self.site.cluster, self.run);
         let note = |text: String| vec![(LogSource::Scheduler, Bytes::from(text + "\n"))];
-        self.append(
-            &mut offset,
-            note(format!("the log is full; the rest of the output is in {} on node {node}", path.display())),
-        )
-        .await;
+        self.append(&mut offset, note(format!("the log is full; the rest of the output is in {place}"))).await;
         if let Err(error) = spill(&path, first, &mut arriving).await {
             self.append(&mut offset, note(format!("the rest of the output is lost: {error}"))).await;
         }
@@ -83,8 +79,34 @@ impl Keeper<'_> {
     }
 }
 
+/// The path, and how a log names it.
+fn spill_file(cluster: &Replicated, run: RunId) -> (PathBuf, String) {
+    let path = cluster.data.join(FOLDER).join(format!("run-{run}.log"));
+    let place = format!("{} on node {}", path.display(), cluster.name);
+    (path, place)
+}
+
+/// What a function writes to a full log goes to a file on this node.
+pub async fn write_step(cluster: &Replicated, write: WriteStep, propose: impl AsyncFnOnce(Change) -> Reply) -> Reply {
+    let fence = write.fence;
+    let full = cluster.replica.peek(|machine| machine.run_of(fence).filter(|_| machine.output_room(fence) == 0)).await;
+    let (run, text) = match (full, write.note) {
+        (Some(run), StepNote::Log(line)) => (run, (line + "\n").into()),
+        (Some(run), StepNote::Spool(bytes)) => (run, bytes),
+        (_, note) => return propose(Change::WriteStep(WriteStep { fence, note })).await,
+    };
+    limits::NOTE_BYTES.check(text.len())?;
+    let (path, place) = spill_file(cluster, run);
+    let reply = propose(Change::WriteStep(WriteStep { fence, note: StepNote::Spilled(place.clone()) })).await?;
+    let (_, mut nothing_more) = mpsc::channel(1);
+    let spilled = spill(&path, (LogSource::Stdout, text), &mut nothing_more).await;
+    spilled
+        .map(|()| reply)
+        .map_err(|error| Refusal::conflict(format!("the log is full, and {place} cannot be written: {error}")))
+}
+
 /// Removes the files of runs that are gone. Never returns.
-pub async fn tidy_forever(site: &Site) -> std::convert::Infallible {
+pub(super) async fn tidy_forever(site: &Site) -> std::convert::Infallible {
     loop {
         let files = std::fs::read_dir(site.config.data.join(FOLDER)).into_iter().flatten().flatten();
         for path in files.map(|file| file.path()).collect::<Vec<_>>() {

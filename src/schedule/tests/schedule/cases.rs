@@ -108,6 +108,8 @@ fn past_its_calendar_a_schedule_does_not_guess() {
         "12-01T00:00Z",
         &format!("12-30T06:00+00, {end}"),
     );
+    let ending = json!({ "workday": 1, "time": "06:00", "end_date": "2027-12-31" });
+    assert!(next(ending, calendar(&["2027-12-31"]), "2027-12-02T00:00Z", 1).is_empty());
     for action in ["skip", "before", "after"] {
         check(
             json!({ "cron": "0 6 * * *", "on_closed": action }),
@@ -146,6 +148,8 @@ fn what_can_never_fire_is_refused() {
         (json!({ "cron": "0 2 * * *", "window": "08:00-18:00" }), "can never fire"),
         (json!({ "workday": 3, "time": "06:00", "window": "08:00-18:00" }), "can never fire"),
         (json!({ "cron": "61 * * * *" }), "cron \"61 * * * *\""),
+        (json!({ "at": "2027-03-01T20:00:00Z", "window": "08:00-18:00" }), "can never fire"),
+        (json!({ "every": "1d", "window": "08:00-18:00" }), "a time of day"),
         (json!({ "cron": "@reboot" }), "@reboot"),
         (json!({ "cron": "* * * * *", "tz": "Europe/Berln" }), "not an IANA time zone"),
         (json!({ "cron": "* * * * *", "tz": "../../etc/passwd" }), "not an IANA time zone"),

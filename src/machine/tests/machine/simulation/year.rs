@@ -125,7 +125,9 @@ impl Year {
             400..420 => self.rig.reopen(),
             _ => {}
         }
-        let passed = self.random.u64(..2 * HOUR);
+        // Half of the time the scheduler is punctual.
+        let timers = self.rig.nodes.keys().flat_map(|node| self.rig.machine.agenda(node)).map(|(due, ..)| due.0);
+        let passed = timers.filter(|_| self.random.bool()).fold(2 * HOUR, u64::min).min(self.random.u64(..3 * HOUR));
         self.pass(passed, 20);
     }
 
