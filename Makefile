@@ -6,12 +6,19 @@ run: build
 build: setup
 	cargo build --locked --release --workspace
 
-test: setup
+test: setup .venv/installed
 	cargo test --locked --workspace
 
-lint: setup
+lint: setup .venv/installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	.venv/bin/ruff check --line-length 120 src
 
 setup:
 	@scripts/setup.sh
+
+# The tests talk to servers and libraries that others wrote.
+.venv/installed: scripts/requirements.txt
+	python3 -m venv .venv
+	.venv/bin/pip install --quiet --requirement $<
+	@touch $@

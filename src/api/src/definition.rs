@@ -8,8 +8,8 @@ use smol_str::SmolStr;
 
 use crate::keyword::keywords;
 use crate::{
-    Calendar, Event, ExternalCommand, Handler, Job, Name, OperationMode, Refusal, Registration, Span, Timetable,
-    Variant, limits,
+    Calendar, Destination, Event, ExternalCommand, Handler, Job, Name, OperationMode, Pattern, Periodic, Refusal,
+    Registration, Span, Target, Timetable, Variant, limits,
 };
 
 /// Each kind of definition: its name, its type, and how to get its key.
@@ -51,6 +51,8 @@ definitions! {
     Timetable(Timetable): |_| &"",
     Handler(Handler): |it| &it.name,
     Registration(Registration): |it| &it.pattern,
+    Destination(Box<Destination>): |it| &it.name,
+    Periodic(Periodic): |it| &it.name,
     Calendar(Calendar): |it| &it.name,
     Event(Event): |it| &it.name,
     Command(ExternalCommand): |it| &it.name,
@@ -93,12 +95,14 @@ impl Definition {
     /// All that can be checked without other definitions, and without a time zone's rules.
     pub fn check(&self) -> Result<(), Refusal> {
         match self {
-            Self::Settings(_) => Ok(()),
+            Self::Settings(settings) => settings.check(),
             Self::Group(group) => group.check(),
             Self::Mode(mode) => mode.check(),
             Self::Timetable(timetable) => timetable.check(),
             Self::Handler(handler) => handler.check(),
             Self::Registration(registration) => registration.check(),
+            Self::Destination(destination) => destination.check(),
+            Self::Periodic(periodic) => periodic.check(),
             Self::Calendar(calendar) => calendar.check(),
             Self::Event(event) => limits::REASON_BYTES.check(event.description.as_ref().map_or(0, String::len)),
             Self::Command(command) => command.check(),
@@ -107,8 +111,18 @@ impl Definition {
         }
     }
 
-    pub fn without_secrets(self) -> Self {
-        if let Self::Handler(handler) = self { Self::Handler(handler.without_secrets()) } else { self }
+    /// It is what may hold secrets.
+    pub fn target(&mut self) -> Option<&mut Target> {
+        match self {
+            Self::Handler(handler) => Some(&mut handler.target),
+            Self::Destination(destination) => Some(&mut destination.target),
+            _ => None,
+        }
+    }
+
+    pub fn without_secrets(mut self) -> Self {
+        self.target().map(Target::hide_secrets);
+        self
     }
 }
 
@@ -176,11 +190,46 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_retention: Option<Span>,
+    /// The queues whose periodic messages are added: names or patterns, separated by commas [default: *]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "PATTERNS", value_delimiter = ','))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub polled: Option<Vec<Pattern>>,
+    /// Periodic messages are added at multiples of this [default: 1s]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timer_interval: Option<Span>,
+    /// The user that periodic messages run as [default: the one who set each]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "USER"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_user: Option<Name>,
 }
 
 impl Settings {
-    pub const DEFAULT: Self =
-        Self { group: None, keep: None, keep_for: None, tid_retention: None, tz: None, run_retention: None };
+    pub const DEFAULT: Self = Self {
+        group: None,
+        keep: None,
+        keep_for: None,
+        tid_retention: None,
+        tz: None,
+        run_retention: None,
+        polled: None,
+        timer_interval: None,
+        context_user: None,
+    };
+
+    pub fn polled(&self) -> &[Pattern] {
+        static ALL: [Pattern; 1] = [Pattern::ALL];
+        self.polled.as_deref().unwrap_or(&ALL)
+    }
+
+    pub fn timer_interval(&self) -> Span {
+        self.timer_interval.unwrap_or(Span::seconds(1))
+    }
+
+    fn check(&self) -> Result<(), Refusal> {
+        limits::POLLED.check(self.polled().len())?;
+        Refusal::first_of([(self.timer_interval() < Span(10), "timer-interval must be at least 10ms")])
+    }
 
     pub fn tz(&self) -> Name {
         self.tz.clone().unwrap_or(Name::UTC)

@@ -24,6 +24,9 @@ pub struct Delivery {
     /// If it is a job's step, or a parallel task of one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Box<RunContext>>,
+    /// For a cluster that is to store it, the inbound queues there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store_in: Option<Vec<QueueName>>,
 }
 
 /// The run that a step or a task belongs to.
@@ -154,10 +157,15 @@ pub enum FailureKind {
     Temporary,
     /// CPICERR: the handler was not reached, or asked to run once again. Retried.
     Unreached,
-    /// CPICERR: its holder lost contact with the cluster, and ended it. Retried.
+    /// RETRY: the destination is up, and has no room. Retried.
+    Busy,
+    /// CPICERR: the attempt was cut short, which says nothing about whether its handler is up. Retried.
     Lost,
     /// ANORETRY: blocks the queue.
     Serious,
+    /// VBERROR: it is prepared, and was not decided in time.
+    #[doc(hidden)]
+    Undecided,
     /// SYSFAIL: blocks the queue.
     Crash,
 }
@@ -216,7 +224,7 @@ pub fn gist(error: &str) -> String {
 
 impl FailureKind {
     pub fn is_retried(self) -> bool {
-        matches!(self, Self::Temporary | Self::Unreached | Self::Lost)
+        matches!(self, Self::Temporary | Self::Unreached | Self::Lost | Self::Busy)
     }
 
     pub fn status(self, retry_pending: bool) -> QueueStatus {
@@ -225,6 +233,8 @@ impl FailureKind {
             Self::Temporary | Self::Serious => QueueStatus::Anoretry,
             Self::Unreached | Self::Lost => QueueStatus::Cpicerr,
             Self::Crash => QueueStatus::Sysfail,
+            Self::Busy => QueueStatus::Retry,
+            Self::Undecided => QueueStatus::Vberror,
         }
     }
 }

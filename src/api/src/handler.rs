@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, Pattern, Refusal, limits};
+use crate::{Mailer, Name, Pattern, Refusal, Remote, limits};
 
 /// Runs the functions that match its patterns. Workers need no definition: they offer their functions themselves.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,10 @@ pub enum Target {
     /// A program and its arguments, run with no shell. It gets the delivery on stdin.
     Command(Vec<String>),
     Http(Endpoint),
+    /// Only for a destination.
+    Cluster(Remote),
+    /// Only for a destination.
+    Smtp(Mailer),
 }
 
 /// Gets each delivery as the body of a POST, signed as Standard Webhooks specifies.
@@ -39,7 +43,7 @@ pub struct Endpoint {
 }
 
 /// Text that is stored and used, and never shown again.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {
@@ -52,13 +56,25 @@ impl Secret {
     /// Stands for a header's value, or a URL's query, in listings.
     const HIDDEN: &str = "(hidden)";
 
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.0 == Self::HIDDEN
+    }
+
+    fn hide(&mut self) {
+        self.0 = Self::HIDDEN.to_owned();
+    }
+
+    fn keep(&mut self, known: Option<&Self>) {
+        *self = known.filter(|_| self.is_hidden()).unwrap_or(self).clone();
+    }
+
     pub fn signing_key(key: &[u8]) -> Self {
         Self(format!("whsec_{}", BASE64_STANDARD.encode(key)))
     }
 }
 
 impl Endpoint {
-    fn check(&self) -> Result<(), Refusal> {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
         let headers = self.headers.iter().map(|(name, value)| name.len() + value.0.len());
         let secret = self.secret.as_ref().map(|secret| &secret.0);
         limits::ENDPOINT_BYTES.check(self.url.len() + headers.sum::<usize>() + secret.map_or(0, String::len))?;
@@ -86,52 +102,78 @@ impl Endpoint {
         }
         let key = |secret: &String| BASE64_STANDARD.decode(secret.strip_prefix("whsec_")?).ok();
         if secret.and_then(key).is_none_or(|key| key.len() < 24) {
-            return Err(Refusal::invalid("an HTTP handler needs a secret: whsec_ and at least 24 bytes in base64"));
+            return Err(Refusal::invalid("an HTTP endpoint needs a secret: whsec_ and at least 24 bytes in base64"));
         }
         Ok(())
     }
 }
 
-impl Handler {
-    pub fn endpoint(&mut self) -> Option<&mut Endpoint> {
-        if let Target::Http(endpoint) = &mut self.target { Some(endpoint) } else { None }
-    }
-
-    /// Fills in what is left out, or hidden as in a listing, from the handler as it is known. A hidden value is kept only
-    /// for the same URL, so that it cannot be sent elsewhere by one who does not know it.
-    pub fn keep_secrets(&mut self, known: &Handler) {
-        let (Some(new), Target::Http(known)) = (self.endpoint(), &known.target) else { return };
-        new.secret = new.secret.take().or(known.secret.clone());
-        if new
-            .url
-            .strip_suffix(Secret::HIDDEN)
-            .is_some_and(|start| start.ends_with('?') && known.url.starts_with(start))
-        {
-            new.url = known.url.clone();
-        }
-        for (name, value) in
-            new.headers.iter_mut().filter(|(_, value)| value.0 == Secret::HIDDEN && new.url == known.url)
-        {
-            *value = known.headers.get(name).unwrap_or(value).clone();
-        }
-    }
-
-    pub fn without_secrets(mut self) -> Self {
-        if let Some(endpoint) = self.endpoint() {
-            endpoint.secret = None;
-            if let Some(query) = endpoint.url.find('?') {
-                endpoint.url.replace_range(query + 1.., Secret::HIDDEN);
+impl Target {
+    /// Fills in what is left out, or hidden as in a listing, from the target as it is known. A hidden value is kept only
+    /// for the same address, so that it cannot be sent elsewhere by one who does not know it.
+    pub fn keep_secrets(&mut self, known: &Target) {
+        match (self, known) {
+            (Self::Http(new), Self::Http(known)) => {
+                new.secret = new.secret.take().or(known.secret.clone());
+                if new
+                    .url
+                    .strip_suffix(Secret::HIDDEN)
+                    .is_some_and(|start| start.ends_with('?') && known.url.starts_with(start))
+                {
+                    new.url = known.url.clone();
+                }
+                new.headers
+                    .iter_mut()
+                    .filter(|_| new.url == known.url)
+                    .for_each(|(name, value)| value.keep(known.headers.get(name)));
             }
-            endpoint.headers.values_mut().for_each(|value| value.0 = Secret::HIDDEN.to_owned());
+            (Self::Cluster(new), Self::Cluster(known)) if new.addresses == known.addresses => {
+                new.token.keep(Some(&known.token))
+            }
+            (Self::Smtp(new), Self::Smtp(known)) if new.url == known.url => {
+                new.password.iter_mut().for_each(|password| password.keep(known.password.as_ref()));
+            }
+            _ => {}
         }
-        self
     }
 
+    pub fn hide_secrets(&mut self) {
+        match self {
+            Self::Command(_) => {}
+            Self::Cluster(remote) => remote.token.hide(),
+            Self::Smtp(mailer) => mailer.password.iter_mut().for_each(Secret::hide),
+            Self::Http(endpoint) => {
+                endpoint.secret = None;
+                if let Some(query) = endpoint.url.find('?') {
+                    endpoint.url.replace_range(query + 1.., Secret::HIDDEN);
+                }
+                endpoint.headers.values_mut().for_each(Secret::hide);
+            }
+        }
+    }
+}
+
+/// As a listing has it.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Command(argv) => f.write_str(&argv.iter().map(crate::quoted).collect::<Vec<_>>().join(" ")),
+            Self::Http(endpoint) => write!(f, "POST {}", endpoint.url),
+            Self::Cluster(Remote { addresses, client, .. }) => {
+                write!(f, "client {} at {}", client.as_ref().unwrap_or(&Name::DEFAULT_CLIENT), addresses.join(", "))
+            }
+            Self::Smtp(mailer) => f.write_str(&mailer.url),
+        }
+    }
+}
+
+impl Handler {
     pub(crate) fn check(&self) -> Result<(), Refusal> {
         check_functions(&self.functions)?;
         match &self.target {
             Target::Command(argv) => check_argv(argv),
             Target::Http(endpoint) => endpoint.check(),
+            Target::Cluster(_) | Target::Smtp(_) => Err(Refusal::invalid("a handler is a command or an HTTP endpoint")),
         }
     }
 }

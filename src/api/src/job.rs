@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::{encode, is_default};
 use crate::keyword::keywords;
-use crate::{Deadline, Name, Refusal, Span, Start, Step, check_lost_after, limits};
+use crate::{Deadline, Name, Notify, Refusal, Span, Start, Step, check_lost_after, limits};
 
 keywords!(#[derive(Default)] "UPPERCASE" Class { A, B, #[default] C });
 keywords!("lowercase" Overlap { Skip, Queue, Allow });
@@ -77,6 +77,18 @@ pub struct Job {
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub join_within: Option<Span>,
+    /// A run that has not started this long after it was due is late [default: 5m]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_after: Option<Span>,
+    /// A run that takes longer than this is overdue. It goes on
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warn_after: Option<Span>,
+    /// Tell this destination when a run fails, is late or is overdue. May be repeated
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DEST[:ADDRESS,…]"))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notify: Vec<Notify>,
     #[cfg_attr(feature = "clap", command(flatten, next_help_heading = "Start condition"))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Start,
@@ -90,6 +102,7 @@ impl Job {
     pub fn new(name: Name, steps: Vec<Step>) -> Self {
         let (description, unreleased, class, node, group, overlap, catch_up, not_after) = Default::default();
         let (retries, pause, timeout, locks, restartable, lost_after, join_within, start) = Default::default();
+        let (late_after, warn_after, notify) = Default::default();
         Self {
             name,
             description,
@@ -107,6 +120,9 @@ impl Job {
             restartable,
             lost_after,
             join_within,
+            late_after,
+            warn_after,
+            notify,
             start,
             steps,
         }
@@ -138,7 +154,18 @@ impl Job {
         self.join_within.unwrap_or(Span::minutes(12 * 60))
     }
 
+    pub fn late_after(&self) -> Span {
+        self.late_after.unwrap_or(Span::minutes(5))
+    }
+
+    /// Its notifications, and its steps' mails.
+    pub fn recipients(&self) -> impl Iterator<Item = &Notify> {
+        self.notify.iter().chain(self.steps.iter().flat_map(|step| &step.mail))
+    }
+
     pub fn check(&self) -> Result<(), Refusal> {
+        limits::NOTIFIED.check(self.notify.len())?;
+        self.recipients().try_for_each(Notify::check)?;
         limits::STEPS.check(self.steps.len())?;
         limits::RETRIES.check(self.retries as usize)?;
         limits::LOCKS.check(self.locks.len())?;

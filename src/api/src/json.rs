@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{Call, Name, Payload, QueueName, RaiseEvent, Refusal, Tid, Time, Unit};
+use crate::{Call, Name, NoSend, Payload, QueueName, RaiseEvent, Receiver, Refusal, Tid, Time, Unit};
 
 /// A unit as a line of `send --file`, or in a handler's reply: one call's fields, or a list of `calls`.
 #[derive(Debug, Deserialize)]
@@ -17,19 +17,26 @@ pub struct JsonUnit<'a> {
     queues: Option<Vec<QueueName>>,
     tid: Option<Tid>,
     not_before: Option<Time>,
+    to: Option<Name>,
+    target_queue: Option<Name>,
+    receivers: Option<Vec<Receiver>>,
+    nosend: Option<NoSend>,
 }
 
 impl TryFrom<JsonUnit<'_>> for Unit {
     type Error = Refusal;
 
-    fn try_from(JsonUnit { function, data, bytes, calls, queues, tid, not_before }: JsonUnit) -> Result<Self, Refusal> {
+    fn try_from(unit: JsonUnit) -> Result<Self, Refusal> {
+        let JsonUnit { function, data, bytes, calls, queues, tid, not_before, to, target_queue, receivers, nosend } =
+            unit;
         let calls = match (function, calls) {
             (Some(function), None) => vec![Call { function, payload: Payload::from_fields(data, bytes.as_deref())? }],
             (None, Some(calls)) if data.is_none() && bytes.is_none() => calls,
             (None, None) => return Err(Refusal::invalid("missing field `function`")),
             _ => return Err(Refusal::invalid("give either calls, or a function with its data, not both")),
         };
-        let unit = Self { calls, queues: queues.unwrap_or_default(), tid, not_before, confirms: None };
+        let (queues, receivers) = (queues.unwrap_or_default(), receivers.unwrap_or_default());
+        let unit = Self { calls, queues, tid, not_before, confirms: None, to, target_queue, receivers, nosend };
         unit.check().map(|()| unit)
     }
 }

@@ -50,6 +50,11 @@ pub const TASKS: Limit = Limit { most: 10_000, what: "parallel tasks of a step" 
 pub const RESULT_BYTES: Limit = Limit { most: MIB, what: "bytes (1 MiB) in a task's result" };
 pub const NOTE_BYTES: Limit = Limit { most: MIB / 8, what: "bytes (128 KiB) in one write to a log" };
 pub const DELETED_RUNS: Limit = Limit { most: 100, what: "runs in a delete" };
+pub const DESTINATIONS: Limit = Limit { most: 1_000, what: "destinations in a client" };
+pub const POLLED: Limit = Limit { most: 1_000, what: "polled queues and patterns" };
+pub const RECIPIENTS: Limit = Limit { most: 100, what: "addresses of a mail" };
+pub const NOTIFIED: Limit = Limit { most: 10, what: "destinations that a job notifies" };
+pub const UPDATE_UNITS: Limit = Limit { most: 1_000, what: "units that the commit of a prepared transaction adds" };
 pub const WORK_PROCESSES: Limit = Limit { most: 10_000, what: "work processes of a kind" };
 /// After an outage, a job that catches up on all its times runs the latest of them, this many.
 pub const CAUGHT_UP_RUNS: usize = 1_000;

@@ -102,6 +102,10 @@ impl Name {
     pub const ADMIN: Name = Name::of("admin");
     /// The built-in job that removes old runs, and the function of its step.
     pub const CLEANUP: Name = Name::of("quorun.cleanup");
+    /// The function that tells a destination about a run.
+    pub const NOTIFICATION: Name = Name::of("quorun.notification");
+    /// The function of a mail that a job sends.
+    pub const MAIL: Name = Name::of("quorun.mail");
     pub const UTC: Name = Name::of("UTC");
 
     pub(crate) const fn of(valid: &'static str) -> Self {
@@ -112,6 +116,12 @@ impl Name {
     pub fn lossy(text: &str) -> Self {
         let text = &text[..text.floor_char_boundary(limits::NAME_BYTES.most)];
         text.replace(|c: char| c == '*' || c.is_control(), "?").parse().unwrap_or(Self::of("?"))
+    }
+}
+
+impl From<Name> for QueueName {
+    fn from(name: Name) -> Self {
+        Self(name.0)
     }
 }
 

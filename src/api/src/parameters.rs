@@ -33,6 +33,10 @@ keywords!("snake_case" Placeholder {
 type Lookup<'a> = &'a dyn Fn(Placeholder) -> Result<String, Refusal>;
 
 impl Parameters {
+    pub fn as_written(&self) -> Result<Payload, Refusal> {
+        Payload::json(&self.0)
+    }
+
     pub fn fill(&self, lookup: Lookup) -> Result<Payload, Refusal> {
         Payload::json(&fill(&self.0, lookup, 0)?)
     }

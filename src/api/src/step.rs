@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::Notify;
 use crate::keyword::as_text;
 
 /// Bytes. As text it is `512MiB` or `2GB`.
@@ -109,6 +110,10 @@ pub struct Step {
     #[cfg_attr(feature = "clap", arg(long, value_name = "COMMAND"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub print: Option<Name>,
+    /// Mail its spool through this destination, to these addresses
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DEST:ADDRESS,…"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mail: Option<Notify>,
     /// Exempt the run, with its spool, from clean-up
     #[cfg_attr(feature = "clap", arg(long))]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -155,7 +160,14 @@ impl Step {
                 self.function.is_some() && is_external,
                 "env, folder, memory, os-user, host, asynchronous and discard are for commands and programs",
             ),
-            (self.asynchronous && self.print.is_some(), "an asynchronous step has no spool to print"),
+            (
+                self.asynchronous && (self.print.is_some() || self.mail.is_some()),
+                "an asynchronous step has no spool to print or mail",
+            ),
+            (
+                self.mail.as_ref().is_some_and(|mail| mail.addresses.is_empty() || !mail.on.is_empty()),
+                "a step's mail has addresses, and no `on`",
+            ),
             (self.discard.iter().any(|source| *source < LogSource::Stdout), "only stdout and stderr can be discarded"),
             (
                 self.env.keys().any(|name| name.is_empty() || name.contains('=')),

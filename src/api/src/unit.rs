@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
+use crate::keyword::keywords;
 use crate::{Name, QueueName, Refusal, Tid, Time, limits};
 
 /// JSON, kept as it was written, or bytes.
@@ -104,6 +105,32 @@ impl<'de> Deserialize<'de> for Call {
     }
 }
 
+keywords!("lowercase" NoSend {
+    /// NOSENDS: it waits for `activate` or `restart`.
+    S,
+    /// NOSEND: it can only be pulled.
+    X,
+});
+
+/// One of the places that a unit is sent to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Receiver {
+    pub to: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueName>,
+}
+
+/// `DESTINATION`, or `DESTINATION=QUEUE`.
+impl std::str::FromStr for Receiver {
+    type Err = Refusal;
+
+    fn from_str(text: &str) -> Result<Self, Refusal> {
+        let (to, queue) = text.split_once('=').map_or((text, None), |(to, queue)| (to, Some(queue)));
+        Ok(Self { to: to.parse()?, queue: queue.map(str::parse).transpose()? })
+    }
+}
+
 /// One or more calls that a handler gets together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -120,6 +147,17 @@ pub struct Unit {
     /// The sender will confirm the TID, so it is kept until then. This is a recent reply to `GetStamp`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confirms: Option<u64>,
+    /// The destination whose outbound queues it goes into.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Name>,
+    /// The inbound queue in which the destination's cluster stores it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_queue: Option<Name>,
+    /// In place of `to` and `queues`. The calls are stored once, and each receiver gets a unit with a TID of its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receivers: Vec<Receiver>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nosend: Option<NoSend>,
 }
 
 impl Unit {
@@ -131,7 +169,8 @@ impl Unit {
     pub fn weight(&self) -> usize {
         let calls = self.calls.iter().map(|call| call.function.len() + 40).sum::<usize>();
         let queues = self.queues.iter().map(|queue| queue.len() + 2).sum::<usize>();
-        self.payload_bytes() + calls + queues + self.tid.as_deref().map_or(0, str::len) + 100
+        let routes = 600 * (self.receivers.len() + usize::from(self.to.is_some()));
+        self.payload_bytes() + calls + queues + routes + self.tid.as_deref().map_or(0, str::len) + 100
     }
 
     pub fn check(&self) -> Result<(), Refusal> {
@@ -140,6 +179,25 @@ impl Unit {
         if self.confirms.is_some() && self.tid.is_none() {
             return Err(Refusal::invalid("a sender that confirms must choose the TID"));
         }
+        Refusal::first_of([
+            (
+                !self.receivers.is_empty() && (self.to.is_some() || !self.queues.is_empty()),
+                "a unit with receivers names no other destination or queue",
+            ),
+            (
+                self.receivers.iter().flat_map(|it| &it.queue).any(QueueName::is_nameless),
+                "a queue's name cannot hold a *",
+            ),
+            (
+                self.receivers.iter().map(|it| (&it.to, &it.queue)).collect::<BTreeSet<_>>().len()
+                    < self.receivers.len(),
+                "a receiver is named twice",
+            ),
+            (
+                self.confirms.is_some() && (self.to.is_some() || !self.receivers.is_empty()),
+                "only an inbound unit is confirmed",
+            ),
+        ])?;
         let mut seen = BTreeSet::new();
         for queue in &self.queues {
             if queue.is_nameless() {
@@ -169,9 +227,9 @@ pub fn check_calls(calls: &[Call]) -> Result<(), Refusal> {
 
 /// Checks that these units can make up a transaction.
 pub fn check_transaction(units: &[Unit]) -> Result<(), Refusal> {
-    limits::TRANSACTION_UNITS.check(units.len())?;
+    limits::TRANSACTION_UNITS.check(units.iter().map(|unit| unit.receivers.len().max(1)).sum())?;
     units.iter().try_for_each(Unit::check)?;
     limits::TRANSACTION_BYTES.check(units.iter().map(Unit::payload_bytes).sum())?;
-    limits::TRANSACTION_CALLS.check(units.iter().map(|unit| unit.calls.len()).sum())?;
-    limits::TRANSACTION_PLACES.check(units.iter().map(|unit| unit.queues.len()).sum())
+    limits::TRANSACTION_CALLS.check(units.iter().map(|unit| unit.calls.len() * unit.receivers.len().max(1)).sum())?;
+    limits::TRANSACTION_PLACES.check(units.iter().map(|unit| unit.queues.len() + unit.receivers.len()).sum())
 }

@@ -42,6 +42,9 @@ const SETTINGS: &[Column<Settings>] = &[
     ("tid-retention", |settings| settings.tid_retention().to_string()),
     ("tz", |settings| settings.tz().to_string()),
     ("run-retention", |settings| settings.run_retention().to_string()),
+    ("polled", |settings| crate::output::joined(settings.polled(), ",")),
+    ("timer-interval", |settings| settings.timer_interval().to_string()),
+    ("context-user", |settings| optional(&settings.context_user)),
 ];
 
 const COLUMNS: &[Column<ClientInfo>] = &[
@@ -70,6 +73,9 @@ impl Verb {
                     tid_retention: new.tid_retention.or(known.tid_retention),
                     tz: new.tz.or(known.tz),
                     run_retention: new.run_retention.or(known.run_retention),
+                    polled: new.polled.or(known.polled),
+                    timer_interval: new.timer_interval.or(known.timer_interval),
+                    context_user: new.context_user.or(known.context_user),
                 };
                 quorun.call(Apply::set(Definition::Settings(settings.clone()))).await?;
                 output.fields(&settings, SETTINGS)

@@ -1,9 +1,7 @@
 //! `quorun handler`.
 
 use anyhow::{Context, Result, anyhow};
-use quorun_api::{
-    Applied, Apply, Definition, DefinitionKind, Endpoint, Handler, Name, Pattern, Secret, Target, quoted,
-};
+use quorun_api::{Applied, Apply, Definition, DefinitionKind, Endpoint, Handler, Name, Pattern, Secret, Target};
 use quorun_sdk::Connection;
 use serde_json::json;
 
@@ -32,39 +30,39 @@ pub struct Set {
     /// A function's name, or a prefix and *. May be repeated
     #[arg(long = "function", required = true, value_name = "PATTERN")]
     functions: Vec<Pattern>,
+    #[command(flatten)]
+    http: Http,
+    /// The program and its arguments. There is no shell
+    #[arg(last = true, required_unless_present = "http", conflicts_with = "http")]
+    argv: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Http {
     /// POST each delivery to this URL
-    #[arg(long, value_name = "URL", conflicts_with = "argv")]
+    #[arg(long, value_name = "URL")]
     http: Option<String>,
     /// A header to send, which is never shown again. May be repeated
     #[arg(long = "header", value_name = "NAME: VALUE", requires = "http")]
     headers: Vec<String>,
-    /// The key that signs requests: whsec_ and base64 [default: the handler's present one, or a new one]
+    /// The key that signs requests: whsec_ and base64 [default: the present one, or a new one]
     #[arg(long, requires = "http")]
     secret: Option<String>,
-    /// The program and its arguments. There is no shell
-    #[arg(last = true, required_unless_present = "http")]
-    argv: Vec<String>,
 }
 
 const COLUMNS: &[Column<Handler>] = &[
     ("HANDLER", |handler| handler.name.to_string()),
     ("FUNCTIONS", |handler| joined(&handler.functions, " ")),
-    ("RUNS", |handler| match &handler.target {
-        Target::Command(argv) => joined(argv.iter().map(quoted), " "),
-        Target::Http(endpoint) => format!("POST {}", endpoint.url),
-    }),
+    ("RUNS", |handler| handler.target.to_string()),
 ];
-
-async fn list(quorun: &Connection) -> Result<Vec<Handler>> {
-    definitions::list(quorun, DefinitionKind::Handler, Definition::try_as_handler).await
-}
 
 impl Verb {
     pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
         match self {
             Self::Set(set) => set.run(quorun, output).await,
             Self::List => {
-                output.rows(list(quorun).await?, COLUMNS, "No handlers. Set one with: quorun handler set").await
+                let handlers = definitions::list(quorun, DefinitionKind::Handler, Definition::try_as_handler).await?;
+                output.rows(handlers, COLUMNS, "No handlers. Set one with: quorun handler set").await
             }
             Self::Delete { name } => definitions::delete(quorun, output, DefinitionKind::Handler.key(name)).await,
         }
@@ -73,24 +71,37 @@ impl Verb {
 
 impl Set {
     async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
-        let Self { name, functions, http, headers, secret, argv } = self;
-        let (mut text, mut made) = (format!("handler {name} serves {}", joined(&functions, ", ")), None);
-        let target = match http {
-            None => Target::Command(argv),
-            Some(url) => {
-                let has_secret = |known: &Handler| known.name == name && matches!(known.target, Target::Http(_));
-                if secret.is_none() && !list(quorun).await?.iter().any(has_secret) {
-                    let key = made.insert(new_signing_key()?);
-                    text +=
-                        &format!("\nIts requests are signed with this secret, which is not shown again:\n  {}", key.0);
-                }
-                let headers = headers.iter().map(|line| header(line)).collect::<Result<_>>()?;
-                Target::Http(Endpoint { url, headers, secret: secret.map(Secret).or(made.clone()) })
-            }
-        };
-        let applied = quorun.call(Apply::set(Definition::Handler(Handler { name, functions, target }))).await?;
-        output.say(&json!({ "changed": applied != Applied::default(), "secret": made }), text)
+        let Self { name, functions, http, argv } = self;
+        let text = format!("handler {name} serves {}", joined(&functions, ", "));
+        let target = http.target()?.unwrap_or(Target::Command(argv));
+        set_with_secret(quorun, output, Definition::Handler(Handler { name, functions, target }), text).await
     }
+}
+
+impl Http {
+    pub fn target(self) -> Result<Option<Target>> {
+        let (headers, secret) =
+            (self.headers.iter().map(|line| header(line)).collect::<Result<_>>()?, self.secret.map(Secret));
+        Ok(self.http.map(|url| Target::Http(Endpoint { url, headers, secret })))
+    }
+}
+
+/// A new endpoint that is given no signing key gets one, which is shown this once.
+pub async fn set_with_secret(
+    quorun: &Connection,
+    output: Output,
+    mut definition: Definition,
+    mut text: String,
+) -> Result<()> {
+    let (mut known, mut made) = (definitions::find(quorun, definition.key(), Some).await?, None);
+    if let Some(Target::Http(Endpoint { secret: secret @ None, .. })) = definition.target()
+        && !matches!(known.as_mut().and_then(Definition::target), Some(Target::Http(_)))
+    {
+        let key = made.insert(secret.insert(new_signing_key()?).clone());
+        text += &format!("\nIts requests are signed with this secret, which is not shown again:\n  {}", key.0);
+    }
+    let applied = quorun.call(Apply::set(definition)).await?;
+    output.say(&json!({ "changed": applied != Applied::default(), "secret": made }), text)
 }
 
 /// Not a parser of clap's, whose errors would quote the value.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use futures::TryStreamExt;
 use quorun_api::{
     Apply, AwaitRun, CheckJob, Definition, DefinitionKind, DeleteJobs, Job, JobInfo, ListJobs, Name, Pattern, Refusal,
@@ -149,16 +149,7 @@ impl Verb {
                     .await
             }
             Self::Show(show) => output.fields(&quorun.wait(show, Some(crate::PATIENCE)).await?, FIELDS),
-            Self::Check(check) => {
-                let findings = quorun.call(check.clone()).await?;
-                let lines = findings
-                    .iter()
-                    .map(|finding| format!("{}  {}", if finding.ok { "ok     " } else { "PROBLEM" }, finding.text));
-                output.say(&findings, joined(lines, "\n"))?;
-                let problems = findings.iter().filter(|finding| !finding.ok).count() as u64;
-                ensure!(problems == 0, "job {} has {}", check.name, count(problems, "problem"));
-                Ok(())
-            }
+            Self::Check(check) => output.findings(&quorun.call(check.clone()).await?, format!("job {}", check.name)),
             Self::Release { pattern } => {
                 report("released", quorun.list(ReleaseJobs::new(pattern)).try_collect().await?)
             }

@@ -6,6 +6,7 @@ mod calendars;
 mod clients;
 mod cluster;
 mod definitions;
+mod destinations;
 mod dev;
 mod events;
 mod groups;
@@ -13,6 +14,7 @@ mod handlers;
 mod jobs;
 mod modes;
 mod output;
+mod periodic;
 mod queues;
 mod runs;
 mod schedule;
@@ -31,7 +33,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use output::Output;
-use quorun_api::{Name, Refusal, RefusalKind};
+use quorun_api::{Name, Pattern, Refusal, RefusalKind};
 use quorun_sdk::{Connection, Profile};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -101,11 +103,15 @@ enum Command {
     /// Send a unit, or a file of units
     Send(send::Send),
     /// Register, look at and operate queues
+    Queue(Sided<queues::Verb>),
+    /// Say where outbound queues send their units
     #[command(subcommand)]
-    Queue(queues::Verb),
+    Destination(Box<destinations::Verb>),
+    /// Add a message to a queue again and again
+    #[command(subcommand)]
+    Periodic(periodic::Verb),
     /// Look at and act on one unit
-    #[command(subcommand)]
-    Unit(units::Verb),
+    Unit(Sided<units::Verb>),
     /// Look at the TID table, confirm TIDs and end holds
     #[command(subcommand)]
     Tid(units::TidVerb),
@@ -155,6 +161,22 @@ enum Command {
     Warden { lock: PathBuf },
 }
 
+/// A verb that is the same for inbound and outbound queues.
+#[derive(clap::Args)]
+struct Sided<Verb: Subcommand> {
+    /// Work on this destination's outbound queues. For `queue list`, it may be a prefix and *
+    #[arg(long, global = true, value_name = "DEST")]
+    to: Option<Pattern>,
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+fn side(quorun: Connection, to: Option<Pattern>) -> Result<Connection> {
+    let Some(to) = to else { return Ok(quorun) };
+    anyhow::ensure!(to.is_exact(), "--to takes a pattern only for `queue list`");
+    Ok(quorun.outbound(to.stem().parse()?))
+}
+
 impl Cli {
     async fn run(self) -> Result<()> {
         let Self { command, context } = self;
@@ -167,8 +189,13 @@ impl Cli {
             Command::Client(verb) => verb.run(&context.connect()?, output).await,
             Command::Handler(verb) => verb.run(&context.connect()?, output).await,
             Command::Send(send) => send.run(&context.connect()?, output).await,
-            Command::Queue(verb) => verb.run(&context.connect()?, output).await,
-            Command::Unit(verb) => verb.run(&context.connect()?, output).await,
+            Command::Queue(Sided { to: Some(to), verb: queues::Verb::List(list) }) if !to.is_exact() => {
+                queues::list_outbound(&context.connect()?, output, to, list).await
+            }
+            Command::Queue(sided) => sided.verb.run(&side(context.connect()?, sided.to)?, output).await,
+            Command::Unit(sided) => sided.verb.run(&side(context.connect()?, sided.to)?, output).await,
+            Command::Destination(verb) => verb.run(&context.connect()?, output).await,
+            Command::Periodic(verb) => verb.run(&context.connect()?, output).await,
             Command::Tid(verb) => verb.run(&context.connect()?, output).await,
             Command::Scheduler(verb) => verb.run(&context.connect()?, output).await,
             Command::Group(verb) => verb.run(&context.connect()?, output).await,

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use comfy_table::{Table, presets};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use quorun_api::Refusal;
+use quorun_api::{Finding, Refusal};
 use serde::Serialize;
 
 /// A long table is aligned in parts of this many rows, so that it need not be held in memory.
@@ -39,6 +39,17 @@ impl Output {
         let lines =
             filled.map(|(name, text)| format!("{name:width$}{}", text.replace('\n', &format!("\n{:width$}", ""))));
         self.say(value, lines.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Prints them all, and then fails if any is a problem.
+    pub fn findings(self, findings: &[Finding], subject: String) -> Result<()> {
+        let lines = findings
+            .iter()
+            .map(|finding| format!("{}  {}", if finding.ok { "ok     " } else { "PROBLEM" }, finding.text));
+        self.say(&findings, joined(lines, "\n"))?;
+        let problems = findings.iter().filter(|finding| !finding.ok).count() as u64;
+        anyhow::ensure!(problems == 0, "{subject} has {}", count(problems, "problem"));
+        Ok(())
     }
 
     pub async fn rows<Row: Serialize>(self, rows: Vec<Row>, columns: &[Column<Row>], if_none: &str) -> Result<()> {

@@ -26,6 +26,7 @@ const WORK: &[Column<WorkInfo>] = &[
     ("KIND", |work| work.kind.to_string()),
     ("CLIENT", |work| work.client.to_string()),
     ("QUEUE", |work| brief(&optional(&work.queue))),
+    ("TO", |work| optional(&work.destination)),
     ("RUN", |work| optional(&work.run)),
     ("WHAT", |work| brief(&work.what)),
     ("FOR", |work| work.running_for.rounded().to_string()),

@@ -1,9 +1,11 @@
 //! `quorun unit` and `quorun tid`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use quorun_api::{
-    Call, ConfirmTids, DeleteUnit, EndHold, HoldUnit, ListTids, Operation, ParkUnit, Payload, RestoreUnit, RetryUnit,
-    ShowUnit, Span, Tid, TidInfo, TraceUnit, UnitInfo, gist,
+    AbortPrepared, Call, CommitPrepared, ConfirmTids, Decided, DeleteUnit, EndHold, HoldUnit, ListTids, Operation,
+    ParkUnit, Payload, RestoreUnit, RetryUnit, ShowUnit, Span, Tid, TidInfo, TraceUnit, UnitInfo, gist,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
@@ -31,6 +33,16 @@ pub enum Verb {
     Retry(RetryUnit),
     /// Change a waiting unit's payload. Its queues are MODIFY meanwhile
     Edit(Edit),
+    /// Let a prepared transaction's units run
+    Commit {
+        /// Of any of its units
+        tid: Tid,
+        /// The update's own units, in JSON Lines as for `send --file`. They may name only the same queues
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
+    /// Remove a prepared transaction's units
+    Abort(AbortPrepared),
     /// From a handler, before an effect that must not be repeated: any outcome but done then blocks the queue
     Hold(HoldUnit),
 }
@@ -71,6 +83,7 @@ pub const COLUMNS: &[Column<UnitInfo>] = &[
 const FIELDS: &[Column<UnitInfo>] = &[
     ("TID", |unit| unit.tid.to_string()),
     ("status", |unit| unit.status.to_string()),
+    ("destination", |unit| optional(&unit.destination)),
     ("TID table", |unit| optional(&unit.tid_status)),
     ("queues", |unit| {
         joined(unit.queues.iter().map(|place| format!("{} (sequence {})", place.name, place.sequence)), "\n")
@@ -134,6 +147,18 @@ async fn change(
     output.say(&json!({ "tid": tid }), format!("{did} {tid}"))
 }
 
+fn decided(output: Output, decided: Decided, tid: &Tid, how: &str) -> Result<()> {
+    let added = if decided.added.is_empty() {
+        String::new()
+    } else {
+        format!(", with {} more", count(decided.added.len() as u64, "unit"))
+    };
+    output.say(
+        &decided,
+        format!("the transaction of {tid} {} {how}{added}", if decided.duplicate { "was already" } else { "is" }),
+    )
+}
+
 impl Verb {
     pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
         match self {
@@ -147,6 +172,11 @@ impl Verb {
             Self::Restore(restore) => change(quorun, output, restore.tid.clone(), restore, "restored unit").await,
             Self::Retry(retry) => change(quorun, output, retry.tid.clone(), retry, "cleared the error of unit").await,
             Self::Hold(hold) => change(quorun, output, hold.tid.clone(), hold, "holding unit").await,
+            Self::Commit { tid, file } => {
+                let units = file.map(|file| crate::send::read_transaction(&file)).transpose()?.unwrap_or_default();
+                decided(output, quorun.call(CommitPrepared { tid: tid.clone(), units }).await?, &tid, "committed")
+            }
+            Self::Abort(abort) => decided(output, quorun.call(abort.clone()).await?, &abort.tid, "aborted"),
             Self::Edit(edit) => edit.run(quorun, output).await,
         }
     }

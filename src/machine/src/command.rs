@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{clients, nodes, producers, scheduler};
 use crate::jobs::{inside, log};
+use crate::outbound::confirms::Confirms;
+use crate::outbound::sides;
 use crate::state::State;
 use crate::work::endings;
 use crate::{Exit, Output, Renewal, Tick, operations};
@@ -18,6 +20,9 @@ pub type Reply = Result<Bytes, Refusal>;
 pub struct Caller {
     pub client: Name,
     pub user: Name,
+    /// The destination whose outbound queues are meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Name>,
 }
 
 /// Every command is safe to propose again when its outcome is unknown.
@@ -28,7 +33,8 @@ pub enum Command {
     OpenProducer,
     Change {
         caller: Caller,
-        ticket: Ticket,
+        /// None for one that is safe to repeat.
+        ticket: Option<Ticket>,
         change: Change,
     },
     Renew(Renewal),
@@ -39,6 +45,8 @@ pub enum Command {
         outcomes: Vec<Outcome>,
     },
     Output(Output),
+    /// A destination has had the confirms that it was owed, up to this one.
+    Confirmed(Confirms),
     /// Of an external step.
     EndStep {
         fence: Fence,
@@ -56,16 +64,22 @@ impl Command {
         match self {
             Self::OpenProducer => return Ok(encode(&producers::open(state))),
             Self::Change { caller, ticket, change } => {
-                return producers::once(state, ticket, |state| {
-                    let actor = clients::identify(state, &caller)?;
+                let apply = |state: &mut State| {
+                    let actor = clients::identify(state, &caller, change.name())?;
                     operations::apply(state, actor, change)
-                });
+                        .map_err(|refusal| sides::with_option(state, actor.client, refusal))
+                };
+                return match ticket {
+                    Some(ticket) => producers::once(state, ticket, apply),
+                    None => apply(state),
+                };
             }
             Self::Renew(renewal) => nodes::renew(state, renewal)?,
             Self::Tick(tick) => scheduler::tick(state, tick)?,
             Self::Report { worker, outcomes } => {
                 outcomes.into_iter().for_each(|outcome| endings::report(state, worker, outcome));
             }
+            Self::Confirmed(confirms) => crate::outbound::confirms::paid(state, confirms),
             Self::Output(output) => log::append_output(state, output),
             Self::EndStep { fence, exit } => endings::exited(state, fence, exit),
             Self::Paused { fence, pid } => inside::paused(state, fence, pid),

@@ -9,11 +9,13 @@ mod command;
 mod definitions;
 mod jobs;
 mod operations;
+mod outbound;
 mod patterns;
 mod queues;
 mod state;
 mod work;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -25,7 +27,10 @@ pub use jobs::check::{Checklist, Trial};
 pub use jobs::launches::Program;
 pub use jobs::log::Output;
 pub use jobs::steps::Exit;
-use quorun_api::{Fence, Name, NodeInfo, Query, Refusal, RunId, SchedulerInfo, limits};
+pub use outbound::confirms::Confirms;
+use quorun_api::{
+    Destination, DestinationInfo, Fence, Name, NodeInfo, Query, Refusal, Remote, RunId, SchedulerInfo, Tid, limits,
+};
 use state::State;
 pub use state::store::{MemoryStore, Rows, Store, Write};
 pub use work::assignments::{Assignment, Holder, Standing, Wakeup};
@@ -48,7 +53,9 @@ impl Machine {
     }
 
     pub fn query(&self, caller: &Caller, query: Query) -> Result<Bytes, Refusal> {
-        operations::answer(&self.state, cluster::clients::identify(&self.state, caller)?, query)
+        let actor = cluster::clients::identify(&self.state, caller, query.name())?;
+        operations::answer(&self.state, actor, query)
+            .map_err(|refusal| outbound::sides::with_option(&self.state, actor.client, refusal))
     }
 
     /// How many rows have changed since [`Machine::take_writes`].
@@ -86,7 +93,7 @@ impl Machine {
 
     /// What `job check` finds in the state, and what it has to ask the nodes.
     pub fn checklist(&self, caller: &Caller, job: &Name) -> Result<Checklist, Refusal> {
-        jobs::check::checklist(&self.state, cluster::clients::identify(&self.state, caller)?.client, job)
+        jobs::check::checklist(&self.state, cluster::clients::id_of(&self.state, &caller.client)?, job)
     }
 
     /// How much more output the cluster keeps for the run of this step.
@@ -102,6 +109,22 @@ impl Machine {
     /// Whether any client has this run.
     pub fn has_run(&self, id: RunId) -> bool {
         self.state.clients.keys().any(|client| self.state.runs.get(*client, &id).is_some())
+    }
+
+    /// The confirms that are owed by the outbound schedulers which `node` leads.
+    pub fn confirms(&self, node: &Name, except: &BTreeSet<u64>) -> Vec<(Confirms, Remote, Vec<Tid>)> {
+        outbound::confirms::owed_by(&self.state, node, except)
+    }
+
+    /// With its secrets.
+    pub fn destination(&self, client: &Name, name: &Name) -> Result<Box<Destination>, Refusal> {
+        definitions::destination(&self.state, cluster::clients::id_of(&self.state, client)?, name)
+    }
+
+    /// Those whose scheduler `node` leads, each with its client.
+    pub fn destinations(&self, node: &Name) -> Vec<(Name, DestinationInfo)> {
+        let led = self.state.clients.iter().filter(|(_, client)| client.scheduler.is_led_by(node));
+        led.filter_map(|(id, client)| Some((client.name.clone(), outbound::sides::info(&self.state, *id)?))).collect()
     }
 
     /// How often `node` has started.

@@ -1,4 +1,4 @@
-//! The checks that the machine cannot make, since they need time-zone rules or a node's own files.
+//! The checks that the machine cannot make, since they need time-zone rules, a node's own files or the network.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -7,29 +7,42 @@ use std::time::Duration;
 
 use futures::future;
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{Change, Definition, Finding, Name, Query, Refusal, ShowJob, Time, gist, limits};
+use quorun_api::{Change, Definition, Finding, Name, Query, Refusal, ShowJob, Target, Time, gist, limits};
 use quorun_machine::{Caller, Checklist, Trial};
 use quorun_replica::Host;
 
 use crate::config::Config;
 use crate::process;
 use crate::replicated::Replicated;
+use crate::work::{endpoint, mail, remote};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
-/// Refuses definitions with a wrong schedule or zone.
+/// Refuses definitions with a wrong schedule, zone or mail address.
 pub async fn schedules(change: Change) -> Result<Change, Refusal> {
     let Change::Apply(apply) = change else { return Ok(change) };
     limits::DEFINITIONS.check(apply.set.len())?;
     let check = move || {
-        let timed = apply
-            .set
-            .iter()
-            .filter(|it| matches!(it, Definition::Job(_) | Definition::Settings(_) | Definition::Timetable(_)));
-        let mistakes = timed.filter_map(|it| Some((it.key(), quorun_schedule::check(it, Time::now()).err()?)));
+        let mistakes = apply.set.iter().filter_map(|it| Some((it.key(), definition(it).err()?)));
         Refusal::of_mistakes(mistakes).map(|()| Change::Apply(apply))
     };
     tokio::task::spawn_blocking(check).await.map_err(|error| Refusal::unavailable(error.to_string()))?
+}
+
+fn definition(definition: &Definition) -> Result<(), Refusal> {
+    match definition {
+        Definition::Settings(_) | Definition::Timetable(_) => quorun_schedule::check(definition, Time::now()),
+        Definition::Job(job) => {
+            quorun_schedule::check(definition, Time::now())?;
+            job.recipients()
+                .flat_map(|recipient| &recipient.addresses)
+                .try_for_each(|address| mail::mailbox(address).map(drop))
+        }
+        Definition::Destination(destination) if let Target::Smtp(mailer) = &destination.target => {
+            mail::mailbox(&mailer.from).map(drop)
+        }
+        _ => Ok(()),
+    }
 }
 
 pub async fn job(cluster: &Replicated, caller: Caller, name: Name) -> Result<Vec<Finding>, Refusal> {
@@ -52,6 +65,21 @@ pub async fn job(cluster: &Replicated, caller: Caller, name: Name) -> Result<Vec
     };
     findings.extend(future::join_all(trials.into_iter().map(ask)).await.into_iter().flatten());
     Ok(findings)
+}
+
+pub async fn destination(cluster: &Replicated, caller: Caller, name: Name) -> Result<Vec<Finding>, Refusal> {
+    cluster.catch_up().await?;
+    let trials = match cluster.replica.peek(|machine| machine.destination(&caller.client, &name)).await?.target {
+        Target::Cluster(remote) => remote::test(remote).await,
+        Target::Http(endpoint) => vec![endpoint::test(&endpoint).await],
+        Target::Smtp(mailer) => vec![mail::test(&mailer).await],
+        Target::Command(_) => Vec::new(),
+    };
+    let finding = |trial: Result<String, String>| Finding {
+        ok: trial.is_ok(),
+        text: format!("from {}: {}", cluster.name, trial.unwrap_or_else(|text| text)),
+    };
+    Ok(trials.into_iter().map(finding).collect())
 }
 
 /// Answers other nodes' trials.

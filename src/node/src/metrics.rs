@@ -6,7 +6,7 @@
 use anyhow::Result;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use quorun_api::{ClientInfo, SchedulerStatus, Totals};
+use quorun_api::{ClientInfo, DestinationInfo, SchedulerStatus, Totals};
 
 use crate::replicated::Replicated;
 
@@ -58,10 +58,30 @@ const CLIENT_COUNTERS: &[Reading<Totals>] = &[
     ("quorun_runs_skipped_total", "Due times that were not run", |totals| totals.runs_skipped),
     ("quorun_runs_started_total", "Runs that have started", |totals| totals.runs_started),
     ("quorun_run_start_delay_seconds_total", "Time that those were READY", |totals| totals.start_delay / 1000),
+    ("quorun_runs_overdue_total", "Runs that went past their warn-after", |totals| totals.runs_overdue),
     ("quorun_joins_expired_total", "Predecessors' runs that waited in vain for the others", |totals| {
         totals.joins_expired
     }),
     ("quorun_events_raised_total", "Events raised", |totals| totals.events_raised),
+];
+
+const DESTINATION_GAUGES: &[Reading<DestinationInfo>] = &[
+    ("quorun_outbound_queues", "Outbound queues that hold units", |it| it.queues),
+    ("quorun_outbound_queues_failed", "Outbound queues whose first unit has an error", |it| it.failed_queues),
+    ("quorun_outbound_backlog_units", "Units that wait to be sent", |it| it.units),
+    ("quorun_outbound_confirms_owed", "TIDs that have yet to be confirmed to it", |it| it.confirms_owed),
+    ("quorun_destination_down", "1 if it is down and being probed", |it| it.down.is_some().into()),
+    ("quorun_destination_stopped", "1 if an operator has stopped it", |it| {
+        (it.status == SchedulerStatus::Stopped).into()
+    }),
+];
+
+const DESTINATION_COUNTERS: &[Reading<Totals>] = &[
+    ("quorun_outbound_units_sent_total", "Units committed to outbound queues", |totals| totals.units_sent),
+    ("quorun_outbound_units_done_total", "Units that their destination has taken", |totals| totals.units_done),
+    ("quorun_outbound_attempts_failed_total", "Attempts to send that ended in an error", |totals| {
+        totals.attempts_failed
+    }),
 ];
 
 /// Every family is served from the start, before its first event.
@@ -83,6 +103,7 @@ pub fn install() -> Result<PrometheusHandle> {
 pub async fn render(exporter: &PrometheusHandle, cluster: &Replicated) -> String {
     let (node, clients) =
         cluster.replica.peek(|machine| (machine.node_info(&cluster.name, ""), machine.clients())).await;
+    let destinations = cluster.replica.peek(|machine| machine.destinations(&cluster.name)).await;
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         describe_gauge!("quorun_work_processes", "This node's work processes");
@@ -95,21 +116,33 @@ pub async fn render(exporter: &PrometheusHandle, cluster: &Replicated) -> String
         gauge!("quorun_workers").set(node.workers as f64);
 
         for client in clients.iter().filter(|client| client.scheduler.node.as_ref() == Some(&cluster.name)) {
-            for &(name, help, read) in CLIENT_GAUGES {
-                describe_gauge!(name, help);
-                gauge!(name, "client" => client.name.to_string()).set(read(client) as f64);
-            }
+            record(&[("client", client.name.to_string())], (CLIENT_GAUGES, client), (CLIENT_COUNTERS, &client.totals));
             describe_gauge!(
                 "quorun_calendar_left_seconds",
                 "Until the end of the calendar that ends first; +Inf if none does"
             );
             let left = client.calendar_days_left.map_or(f64::INFINITY, |days| 86_400.0 * f64::from(days));
             gauge!("quorun_calendar_left_seconds", "client" => client.name.to_string()).set(left);
-            for &(name, help, read) in CLIENT_COUNTERS {
-                describe_counter!(name, help);
-                counter!(name, "client" => client.name.to_string()).absolute(read(&client.totals));
-            }
+        }
+        for (client, destination) in &destinations {
+            let labels = [("client", client.to_string()), ("destination", destination.name.to_string())];
+            record(&labels, (DESTINATION_GAUGES, destination), (DESTINATION_COUNTERS, &destination.totals));
         }
     });
     exporter.render() + &recorder.handle().render()
+}
+
+fn record<T>(
+    labels: &[(&'static str, String)],
+    (gauges, info): (&[Reading<T>], &T),
+    (counters, totals): (&[Reading<Totals>], &Totals),
+) {
+    for &(name, help, read) in gauges {
+        describe_gauge!(name, help);
+        gauge!(name, labels).set(read(info) as f64);
+    }
+    for &(name, help, read) in counters {
+        describe_counter!(name, help);
+        counter!(name, labels).absolute(read(totals));
+    }
 }

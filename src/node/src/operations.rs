@@ -25,7 +25,7 @@ pub async fn call(
 ) -> Reply {
     match request {
         Request::Change(change) => {
-            let ticket = ticket.ok_or_else(|| Refusal::invalid("a change needs a ticket"))?;
+            Refusal::first_of([(ticket.is_none() && !change.is_repeatable(), "a change needs a ticket")])?;
             let propose =
                 async |change| cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await;
             match change {
@@ -36,6 +36,9 @@ pub async fn call(
         Request::Query(query) => self::query(cluster, caller, query, wait).await,
         Request::Probe(Probe::ShowCluster(_)) => Ok(encode(&status(cluster).await?)),
         Request::Probe(Probe::CheckJob(check)) => Ok(encode(&checks::job(cluster, caller, check.name).await?)),
+        Request::Probe(Probe::TestDestination(test)) => {
+            Ok(encode(&checks::destination(cluster, caller, test.name).await?))
+        }
         Request::Probe(Probe::VerifyCluster(_)) => Ok(encode(&verify(cluster).await?)),
     }
 }

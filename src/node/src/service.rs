@@ -107,8 +107,8 @@ impl Quorun for Service {
         self.propose(Command::OpenProducer).await
     }
 
-    async fn call(self, _: Context, Envelope { client, ticket, wait, request }: Envelope) -> Answer {
-        let caller = Caller { client, user: self.user.clone() };
+    async fn call(self, _: Context, Envelope { client, to, ticket, wait, request }: Envelope) -> Answer {
+        let caller = Caller { client, user: self.user.clone(), to };
         self.answer(match decode(&request) {
             Ok(request) => operations::call(&self.cluster, caller, ticket, HOLD.min(wait.into()), request).await,
             Err(refusal) => Err(refusal),

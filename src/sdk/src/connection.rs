@@ -14,13 +14,13 @@ use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::link::Link;
-use crate::pipeline::{self, Item, Responder};
+use crate::pipeline::{self, Item, Responder, Scope};
 use crate::service::{Envelope, HOLD};
 use crate::{Error, NewUnit, Profile, Sending, Transaction};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const ELECTION: Duration = Duration::from_secs(3);
-/// Verifying reads all that the cluster holds.
+/// Verifying reads all that the cluster holds, and tests wait for other hosts.
 const VERIFY_TIME: Duration = Duration::from_secs(3600);
 
 /// Clones are cheap, and are one producer: their sends keep the order in which they were started.
@@ -28,7 +28,7 @@ const VERIFY_TIME: Duration = Duration::from_secs(3600);
 pub struct Connection {
     pub(crate) link: Arc<Link>,
     pub(crate) patience: Duration,
-    client: Name,
+    scope: Scope,
     pipeline: mpsc::UnboundedSender<Item>,
 }
 
@@ -46,26 +46,45 @@ impl Connection {
 
     /// Connects at the first request. Call it within a tokio runtime.
     pub fn lazy(profile: Profile) -> Result<Self, Error> {
-        let client = profile.client.clone().unwrap_or(Name::DEFAULT_CLIENT);
-        Ok(Self::producer(Arc::new(Link::new(profile)?), client, PATIENCE))
+        Self::over(profile, false, PATIENCE)
     }
 
-    fn producer(link: Arc<Link>, client: Name, patience: Duration) -> Self {
-        Self { pipeline: pipeline::start(link.clone(), client.clone(), patience), link, client, patience }
+    /// As a node reaches a destination: by the profile's addresses alone, each tried once for a request.
+    #[doc(hidden)]
+    pub fn pinned(profile: Profile) -> Result<Self, Error> {
+        Self::over(profile, true, Duration::ZERO)
+    }
+
+    fn over(profile: Profile, pinned: bool, patience: Duration) -> Result<Self, Error> {
+        let scope = Scope { client: profile.client.clone().unwrap_or(Name::DEFAULT_CLIENT), to: None };
+        Ok(Self::producer(Arc::new(Link::new(profile, pinned)?), scope, patience))
+    }
+
+    fn producer(link: Arc<Link>, scope: Scope, patience: Duration) -> Self {
+        Self { pipeline: pipeline::start(link.clone(), scope.clone(), patience), link, scope, patience }
     }
 
     /// A new producer that works in another client.
     pub fn with_client(&self, client: Name) -> Self {
-        Self::producer(self.link.clone(), client, self.patience)
+        Self::producer(self.link.clone(), Scope { client, to: None }, self.patience)
+    }
+
+    /// A new producer that works on a destination's outbound queues: it sends into them, lists, stops and pulls them.
+    pub fn outbound(&self, destination: Name) -> Self {
+        Self::producer(self.link.clone(), Scope { to: Some(destination), ..self.scope.clone() }, self.patience)
     }
 
     /// A new producer that tries for this long, not 30 s, while the cluster is out of reach.
     pub fn with_patience(&self, patience: Duration) -> Self {
-        Self::producer(self.link.clone(), self.client.clone(), patience)
+        Self::producer(self.link.clone(), self.scope.clone(), patience)
     }
 
     pub fn client(&self) -> &Name {
-        &self.client
+        &self.scope.client
+    }
+
+    pub fn destination(&self) -> Option<&Name> {
+        self.scope.to.as_ref()
     }
 
     /// Starts a unit with one call. Name its queues, and await it.
@@ -81,8 +100,10 @@ impl Connection {
     /// Carries out any operation. A change takes effect once, however often it has to be resent.
     pub async fn call<O: Operation>(&self, operation: O) -> Result<O::Reply, Error> {
         let request = operation.into_request();
-        decode(&match request {
-            Request::Change(_) => self.enqueue(|responder| Item::Change(encode(&request), responder)).await?,
+        decode(&match &request {
+            Request::Change(change) if !change.is_repeatable() => {
+                self.enqueue(|responder| Item::Change(encode(&request), responder)).await?
+            }
             _ => self.ask(&request, Duration::ZERO, self.patience).await?,
         })
     }
@@ -154,14 +175,16 @@ impl Connection {
     }
 
     async fn ask(&self, request: &Request, wait: Duration, patience: Duration) -> Result<Bytes, Error> {
-        let call = Envelope { client: self.client.clone(), ticket: None, wait: wait.into(), request: encode(request) };
+        let call = Envelope { wait: wait.into(), ..self.scope.envelope(encode(request)) };
         let send = |node: crate::service::QuorunClient, context| {
             let call = call.clone();
             async move { node.call(context, call).await }
         };
         match request {
-            Request::Probe(Probe::VerifyCluster(_)) => self.link.request_within(patience, VERIFY_TIME, send).await,
-            _ => self.link.request(patience, 0, send).await,
+            Request::Probe(Probe::VerifyCluster(_) | Probe::TestDestination(_) | Probe::CheckJob(_)) => {
+                self.link.request_within(patience, VERIFY_TIME, send).await
+            }
+            _ => self.link.request(patience, call.request.len(), send).await,
         }
     }
 

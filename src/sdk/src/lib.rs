@@ -23,6 +23,7 @@ mod connection;
 mod leases;
 mod link;
 mod pipeline;
+mod prepared;
 mod profile;
 #[doc(hidden)]
 pub mod service;
@@ -34,10 +35,11 @@ mod worker;
 
 pub use connection::Connection;
 pub use leases::{Editing, Pull};
-pub use profile::{Profile, split_address};
+pub use prepared::Prepared;
+pub use profile::Profile;
 /// Every operation, and the types that they take and give.
 pub use quorun_api as api;
-pub use quorun_api::{Delivery, Refusal as Error, RefusalKind as ErrorKind, Sent};
+pub use quorun_api::{Delivery, Refusal as Error, RefusalKind as ErrorKind, Sent, split_address};
 pub use step::{Event, Step};
 pub use transaction::{NewUnit, Sending, Transaction};
 pub use worker::{Done, HandlerError, Worker, again, no_retry, result, stop_signal};

@@ -19,19 +19,21 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Link {
     credential: Credential,
+    /// It uses only the addresses that it was given.
+    pinned: bool,
     /// The next to try is first.
     addresses: parking_lot::Mutex<VecDeque<String>>,
     current: tokio::sync::Mutex<Option<(QuorunClient, Instant)>>,
 }
 
 impl Link {
-    pub fn new(profile: Profile) -> Result<Self, Refusal> {
+    pub fn new(profile: Profile, pinned: bool) -> Result<Self, Refusal> {
         if profile.addresses.is_empty() {
             return Err(Refusal::invalid("the profile has no addresses"));
         }
         profile.addresses.iter().try_for_each(|address| crate::split_address(address).map(drop))?;
         let addresses = parking_lot::Mutex::new(profile.addresses.into());
-        Ok(Self { credential: Credential::Token(profile.token), addresses, current: None.into() })
+        Ok(Self { credential: Credential::Token(profile.token), pinned, addresses, current: None.into() })
     }
 
     /// Those of the profile, and those that nodes have told of.
@@ -49,8 +51,11 @@ impl Link {
                 }
                 ConnectError::Unreachable(error) => Refusal::unavailable(format!("{address}: {error}")),
             })?;
-        let hello = node.hello(within(ATTEMPT)).await.map_err(no_answer)?;
+        let mut hello = node.hello(within(ATTEMPT)).await.map_err(no_answer)?;
         let mut known = self.addresses.lock();
+        if self.pinned {
+            (hello.leader, hello.addresses) = (hello.leader.filter(|leader| known.contains(leader)), Vec::new());
+        }
         let new: Vec<_> = hello.addresses.iter().filter(|address| !known.contains(address)).cloned().collect();
         known.extend(new);
         Ok((node, hello))
@@ -119,7 +124,7 @@ impl Link {
     where
         Tried: Future<Output = Result<T, Refusal>>,
     {
-        let (start, mut pause, mut reasons) = (Instant::now(), Duration::from_millis(1), Vec::new());
+        let (start, mut pause, mut reasons, mut tries) = (Instant::now(), Duration::from_millis(1), Vec::new(), 0);
         loop {
             match once().await {
                 Err(refusal) if refusal.kind == RefusalKind::Unavailable => reasons.push(refusal.message),
@@ -127,7 +132,9 @@ impl Link {
             }
             reasons.sort();
             reasons.dedup();
-            if start.elapsed() >= patience {
+            // A destination is down only if none of its addresses answers.
+            tries += 1;
+            if start.elapsed() >= patience && (tries >= self.addresses.lock().len() || !self.pinned) {
                 return Err(Refusal::unavailable(format!("the cluster is out of reach ({})", reasons.join("; ")))
                     .hint("check that a majority of its nodes is running: quorun cluster status"));
             }

@@ -22,6 +22,19 @@ const REQUEST_BYTES: usize = 2 << 20;
 
 pub type Responder<T> = oneshot::Sender<Result<T, Refusal>>;
 
+/// What a connection works in.
+#[derive(Clone)]
+pub struct Scope {
+    pub client: Name,
+    pub to: Option<Name>,
+}
+
+impl Scope {
+    pub fn envelope(&self, request: Bytes) -> Envelope {
+        Envelope { client: self.client.clone(), to: self.to.clone(), ticket: None, wait: Span(0), request }
+    }
+}
+
 pub enum Item {
     Send(Send),
     Change(Bytes, Responder<Bytes>),
@@ -36,7 +49,7 @@ pub struct Send {
 
 struct Pipeline {
     link: Arc<Link>,
-    client: Name,
+    scope: Scope,
     patience: Duration,
     last: Option<Ticket>,
     arriving: mpsc::UnboundedReceiver<Item>,
@@ -44,9 +57,9 @@ struct Pipeline {
 }
 
 /// The channel holds what callers are waiting for, so they bound it. The task ends with the last sender.
-pub fn start(link: Arc<Link>, client: Name, patience: Duration) -> mpsc::UnboundedSender<Item> {
+pub fn start(link: Arc<Link>, scope: Scope, patience: Duration) -> mpsc::UnboundedSender<Item> {
     let (sender, arriving) = mpsc::unbounded_channel();
-    tokio::spawn(Pipeline { link, client, patience, last: None, arriving, waiting: VecDeque::new() }.run());
+    tokio::spawn(Pipeline { link, scope, patience, last: None, arriving, waiting: VecDeque::new() }.run());
     sender
 }
 
@@ -101,9 +114,14 @@ impl Pipeline {
 
     /// Fails these sends, and all that wait behind them in one of their queues.
     fn fail(&mut self, sends: Vec<Send>, refusal: Refusal) {
-        let queues = |send: &Send| send.units.iter().flat_map(|unit| unit.queues.clone()).collect::<Vec<QueueName>>();
-        let mut broken: BTreeSet<_> = sends.iter().flat_map(queues).collect();
         self.gather();
+        let places = |unit: &Unit| {
+            let own = unit.queues.iter().map(|queue| (unit.to.clone().or(self.scope.to.clone()), queue.clone()));
+            own.chain(unit.receivers.iter().filter_map(|it| Some((Some(it.to.clone()), it.queue.clone()?))))
+                .collect::<Vec<_>>()
+        };
+        let queues = |send: &Send| send.units.iter().flat_map(places).collect::<Vec<(_, QueueName)>>();
+        let mut broken: BTreeSet<_> = sends.iter().flat_map(queues).collect();
         for item in std::mem::take(&mut self.waiting) {
             match item {
                 Item::Send(send) if queues(&send).iter().any(|queue| broken.contains(queue)) => {
@@ -125,8 +143,7 @@ impl Pipeline {
                 None => self.open_producer().await?,
             };
             let ticket = Ticket { number: last.number + 1, ..last };
-            let call =
-                Envelope { client: self.client.clone(), ticket: Some(ticket), wait: Span(0), request: request.clone() };
+            let call = Envelope { ticket: Some(ticket), ..self.scope.envelope(request.clone()) };
             let reply = self.link.request(self.patience, request.len(), |node, context| {
                 attempts.fetch_add(1, Ordering::Relaxed);
                 let call = call.clone();

@@ -62,10 +62,3 @@ impl Profile {
         Ok(Self { addresses, token, client: client.or(base.and_then(|base| base.client)) })
     }
 }
-
-/// Checks that an address has the form `HOST:PORT`, and returns the two.
-pub fn split_address(address: &str) -> Result<(&str, u16), Refusal> {
-    let parts = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    let parts = parts.filter(|(host, port)| !host.is_empty() && !host.contains('/') && *port != 0);
-    parts.ok_or_else(|| Refusal::invalid(format!("{address:?} is not an address of the form HOST:PORT")))
-}

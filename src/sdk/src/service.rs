@@ -32,7 +32,10 @@ pub struct Hello {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Envelope {
     pub client: Name,
-    /// Every change has one.
+    /// The destination whose outbound queues are meant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Name>,
+    /// Every change has one, unless it is safe to repeat.
     pub ticket: Option<Ticket>,
     /// How long a query may wait for what it asks, up to [`HOLD`].
     pub wait: Span,

@@ -1,12 +1,15 @@
 //! Builds units and transactions. A mistake, such as a name that is too long, shows when they are sent.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use quorun_api::{Call, Payload, Time, Unit};
+use quorun_api::{Call, Name, NoSend, Payload, PrepareUnits, Receiver, Sequence, Time, Unit};
 use serde::Serialize;
 
 use crate::pipeline::{Item, Send};
+use crate::prepared::Prepared;
 use crate::{Connection, Error, Sent};
 
 /// A unit for a [`Transaction`], or for a handler to return.
@@ -54,6 +57,44 @@ impl NewUnit {
         self.with(Ok(time), |unit, time| unit.not_before = Some(time))
     }
 
+    /// Sends it to a destination. Its queues are then that destination's outbound ones.
+    pub fn to(self, destination: impl AsRef<str>) -> Self {
+        self.with(destination.as_ref().parse(), |unit, name| unit.to = Some(name))
+    }
+
+    /// Has the destination's cluster store it in this inbound queue.
+    pub fn target_queue(self, name: impl AsRef<str>) -> Self {
+        self.with(name.as_ref().parse(), |unit, name| unit.target_queue = Some(name))
+    }
+
+    /// Adds a destination and one of its queues, in place of [`NewUnit::to`] and [`NewUnit::queue`]. The calls are stored
+    /// once. Each receiver gets a unit of its own, whose TID is a chosen one with `.1`, `.2` and so on.
+    pub fn receiver(self, destination: impl AsRef<str>, queue: impl AsRef<str>) -> Self {
+        let receiver =
+            destination.as_ref().parse().and_then(|to| Ok(Receiver { to, queue: Some(queue.as_ref().parse()?) }));
+        self.with(receiver, |unit, receiver| unit.receivers.push(receiver))
+    }
+
+    /// Keeps it in its queues until they are activated, or until it is pulled.
+    pub fn nosend(self, nosend: NoSend) -> Self {
+        self.with(Ok(nosend), |unit, nosend| unit.nosend = Some(nosend))
+    }
+
+    /// Takes in another's calls and queues. What either says about the whole unit holds for it.
+    fn join(&mut self, NewUnit { unit: other, fault }: NewUnit) {
+        let unit = &mut self.unit;
+        let differs = unit.tid.as_ref().zip(other.tid.as_ref()).is_some_and(|(one, other)| one != other)
+            || unit.target_queue.as_ref().zip(other.target_queue.as_ref()).is_some_and(|(one, other)| one != other);
+        let conflict = differs.then(|| Error::invalid("calls that form one unit have different TIDs or target queues"));
+        self.fault = self.fault.take().or(fault).or(conflict);
+        unit.calls.extend(other.calls);
+        unit.receivers.extend(other.receivers);
+        unit.queues.extend(other.queues.into_iter().filter(|queue| !unit.queues.contains(queue)).collect::<Vec<_>>());
+        (unit.tid, unit.target_queue) =
+            (unit.tid.take().or(other.tid), unit.target_queue.take().or(other.target_queue));
+        (unit.nosend, unit.not_before) = (unit.nosend.max(other.nosend), unit.not_before.max(other.not_before));
+    }
+
     /// Promises to confirm the chosen TID, which is then kept until that, however long it takes. The stamp is a reply
     /// to `GetStamp` from the last ten minutes.
     pub fn will_confirm(self, stamp: u64) -> Self {
@@ -87,13 +128,41 @@ pub(crate) fn finish(new: Vec<NewUnit>) -> (Vec<Unit>, Option<Error>) {
 pub struct Transaction<'a> {
     connection: &'a Connection,
     units: Vec<NewUnit>,
+    /// Which of them gathers the calls to each destination.
+    joint: BTreeMap<Option<Name>, usize>,
 }
 
 impl<'a> Transaction<'a> {
     pub(crate) fn new(connection: &'a Connection) -> Self {
-        Self { connection, units: Vec::new() }
+        Self { connection, units: Vec::new(), joint: BTreeMap::new() }
     }
 
+    /// Adds a call to the one unit that the transaction has for its destination, which is in all the queues that such
+    /// calls name. Calls with and without a queue mix in any order.
+    pub fn call(mut self, call: NewUnit) -> Self {
+        match *self
+            .joint
+            .entry(call.unit.to.clone().or(self.connection.destination().cloned()))
+            .or_insert(self.units.len())
+        {
+            index if index < self.units.len() => self.units[index].join(call),
+            _ => self.units.push(call),
+        }
+        self
+    }
+
+    /// Stores the units and takes their places, and leaves it to the application's own commit whether they run.
+    ///
+    /// `sequence` says whether units that [`Prepared::commit`] adds go before or after these.
+    pub async fn prepare(self, sequence: Sequence) -> Result<Prepared, Error> {
+        let (units, fault) = finish(self.units);
+        fault.map_or(Ok(()), Err)?;
+        let sent = self.connection.call(PrepareUnits { units, sequence, timeout: None }).await?;
+        let tid = sent.first().ok_or_else(|| Error::invalid("a prepared transaction needs a unit"))?.tid.clone();
+        Ok(Prepared { sent, ..self.connection.prepared(tid) })
+    }
+
+    /// Adds a separate unit.
     pub fn unit(mut self, unit: impl Into<NewUnit>) -> Self {
         self.units.push(unit.into());
         self
@@ -123,6 +192,21 @@ impl<'a> Sending<'a> {
     /// See [`NewUnit::queue`].
     pub fn queue(self, name: impl AsRef<str>) -> Self {
         Self { unit: self.unit.queue(name), ..self }
+    }
+
+    /// See [`NewUnit::to`].
+    pub fn to(self, destination: impl AsRef<str>) -> Self {
+        Self { unit: self.unit.to(destination), ..self }
+    }
+
+    /// See [`NewUnit::target_queue`].
+    pub fn target_queue(self, name: impl AsRef<str>) -> Self {
+        Self { unit: self.unit.target_queue(name), ..self }
+    }
+
+    /// See [`NewUnit::nosend`].
+    pub fn nosend(self, nosend: NoSend) -> Self {
+        Self { unit: self.unit.nosend(nosend), ..self }
     }
 
     /// See [`NewUnit::tid`].

@@ -55,6 +55,7 @@ pub struct Totals {
     pub runs_canceled: u64,
     pub runs_skipped: u64,
     pub runs_started: u64,
+    pub runs_overdue: u64,
     /// Of all runs that have started, in milliseconds.
     pub start_delay: u64,
     pub joins_expired: u64,

@@ -67,6 +67,7 @@ pub struct WorkInfo {
     pub client: Name,
     pub fence: Fence,
     pub queue: Option<QueueName>,
+    pub destination: Option<Name>,
     pub tid: Option<Tid>,
     pub run: Option<RunId>,
     /// The function or the job.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 mod clients;
 mod cluster;
 mod definitions;
+mod destinations;
 mod jobs;
 mod queues;
 mod runs;
@@ -20,6 +21,7 @@ mod units;
 pub use clients::*;
 pub use cluster::*;
 pub use definitions::*;
+pub use destinations::*;
 pub use jobs::*;
 pub use queues::*;
 pub use runs::*;
@@ -28,7 +30,7 @@ pub use sweeps::*;
 pub use tids::*;
 pub use units::*;
 
-use crate::Definition;
+use crate::{Definition, ListPeriodic, PeriodicInfo, ShowPeriodic};
 
 /// The list of operations, handed to the macro `$then`.
 ///
@@ -72,11 +74,15 @@ macro_rules! operations {
                 "step.write" WriteStep -> (),
                 "tid.confirm" ConfirmTids -> (),
                 "tid.end" EndHold -> (),
+                "unit.abort" AbortPrepared -> Decided,
+                "unit.commit" CommitPrepared -> Decided,
                 "unit.delete" DeleteUnit -> (),
                 "unit.edit" BeginEdit -> $crate::Fence,
                 "unit.edit-end" EndEdit -> (),
                 "unit.hold" HoldUnit -> (),
                 "unit.park" ParkUnit -> (),
+                "unit.prepare" PrepareUnits -> Vec<Sent>,
+                "unit.receive" ReceiveUnits -> SendReply,
                 "unit.restore" RestoreUnit -> (),
                 "unit.retry" RetryUnit -> (),
                 "unit.send" SendUnits -> SendReply,
@@ -87,10 +93,13 @@ macro_rules! operations {
                 "client.list" ListClients -> Vec<ClientInfo>,
                 "definition.list" ListDefinitions -> Page<Definition, $crate::DefinitionKey>,
                 "definition.show" ShowDefinition -> Definition,
+                "destination.list" ListDestinations -> Vec<DestinationInfo>,
                 "event.history" ListRaised -> Page<Raised, u64>,
                 "job.list" ListJobs -> Page<JobInfo, $crate::Name>,
                 "job.show" ShowJob -> JobInfo,
                 "mode.show" ShowMode -> ModeInfo,
+                "periodic.list" ListPeriodic -> Page<PeriodicInfo, $crate::Name>,
+                "periodic.show" ShowPeriodic -> PeriodicInfo,
                 "queue.errors" ListErrors -> Page<ErrorGroup, $crate::QueueName>,
                 "queue.list" ListQueues -> Page<QueueInfo, $crate::QueueName>,
                 "queue.show" ShowQueue -> QueueInfo,
@@ -110,12 +119,14 @@ macro_rules! operations {
                 "sweep.wait" AwaitSweep -> Swept,
                 "tid.list" ListTids -> Page<TidInfo, $crate::Tid>,
                 "tid.stamp" GetStamp -> u64,
+                "unit.outcome" AwaitOutcome -> Option<$crate::Failure>,
                 "unit.show" ShowUnit -> UnitInfo,
                 "unit.trace" TraceUnit -> UnitInfo,
             }
             Probe {
                 "cluster.status" ShowCluster -> ClusterInfo,
                 "cluster.verify" VerifyCluster -> Verified,
+                "destination.test" TestDestination -> Vec<Finding>,
                 "job.check" CheckJob -> Vec<Finding>,
             }
         }
@@ -136,6 +147,14 @@ macro_rules! declare {
                 $(#[serde(rename = $name)] $operation($operation),)*
             }
 
+            impl $kind {
+                pub fn name(&self) -> &'static str {
+                    match self {
+                        $(Self::$operation(_) => $name,)*
+                    }
+                }
+            }
+
             $(impl Operation for $operation {
                 const NAME: &str = $name;
                 type Reply = $reply;
@@ -148,6 +167,13 @@ macro_rules! declare {
 }
 
 operations!(declare);
+
+impl Change {
+    /// Whether it is safe to repeat as it is, and so needs no ticket.
+    pub fn is_repeatable(&self) -> bool {
+        matches!(self, Self::ReceiveUnits(_) | Self::ConfirmTids(_))
+    }
+}
 
 pub trait Operation {
     const NAME: &str;
@@ -191,6 +217,7 @@ listings! {
     ListRuns: RunInfo, RunId;
     ListDefinitions: Definition, crate::DefinitionKey;
     ListRaised: Raised, u64;
+    ListPeriodic: PeriodicInfo, crate::Name;
     ListJobs: JobInfo, crate::Name;
     ReleaseJobs: crate::Name, crate::Name;
     WithdrawJobs: crate::Name, crate::Name;

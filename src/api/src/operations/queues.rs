@@ -17,6 +17,11 @@ keywords!("UPPERCASE" QueueStatus {
     Anoretry,
     Cpicerr,
     Aretry,
+    Retry,
+    Waitupda,
+    Vberror,
+    Nosend,
+    Nosends,
     Waitstop,
     Waiting,
     Ready,
@@ -59,6 +64,8 @@ pub struct ShowQueue {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct QueueInfo {
     pub name: QueueName,
+    /// Of an outbound queue.
+    pub destination: Option<Name>,
     pub status: QueueStatus,
     pub depth: u64,
     /// The stops that cover the queue.

@@ -40,6 +40,48 @@ pub enum Uncovered {
     NoHandler,
 }
 
+keywords!(#[derive(Default)] "lowercase" Sequence { Before, #[default] After });
+
+/// Stores a transaction's units, and takes their places in their queues. They wait there until it is decided.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PrepareUnits {
+    pub units: Vec<Unit>,
+    /// Where the units that the commit adds go: before the prepared ones, or after.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sequence: Sequence,
+    /// Undecided after this, they show VBERROR, and go on waiting. The default is 5 minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+}
+
+/// Frees a prepared transaction, named by any of its TIDs. Committing it again changes nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CommitPrepared {
+    pub tid: Tid,
+    /// The update's own. They may name only queues that the prepared units are in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub units: Vec<Unit>,
+}
+
+/// Removes a prepared transaction's units. Their TIDs can be used again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct AbortPrepared {
+    /// Of any of its units
+    pub tid: Tid,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Decided {
+    /// It had been decided so before, and nothing changed.
+    pub duplicate: bool,
+    /// The units that the commit has added.
+    pub added: Vec<Sent>,
+}
+
 /// Lists the units of the queues that match, in order.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,6 +120,8 @@ pub struct TraceUnit {
 
 keywords!("UPPERCASE" UnitStatus {
     Queued,
+    /// Its transaction is not yet committed or aborted.
+    Prepared,
     Running,
     Parked,
     Done,
@@ -92,6 +136,9 @@ pub struct UnitInfo {
     pub status: UnitStatus,
     /// Its status in the TID table, if it is there.
     pub tid_status: Option<TidStatus>,
+    /// Of an outbound unit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destination: Option<Name>,
     pub queues: Vec<Place>,
     pub functions: Vec<Name>,
     pub user: Option<Name>,
@@ -121,6 +168,7 @@ impl UnitInfo {
         Self {
             tid,
             status: UnitStatus::Ended,
+            destination: None,
             tid_status,
             queues,
             functions,

@@ -76,9 +76,12 @@ impl File {
             Err(error) => return self.note(place.start, &error),
         };
         let key = definition.key();
-        // An endpoint's hidden values are filled in by the cluster, and checked there.
-        let checked =
-            if kind == DefinitionKind::Handler { Ok(()) } else { quorun_schedule::check(&definition, Time::now()) };
+        // A target's hidden values are filled in by the cluster, and checked there.
+        let checked = if definition.clone().target().is_some() {
+            Ok(())
+        } else {
+            quorun_schedule::check(&definition, Time::now())
+        };
         self.mistakes.extend(checked.err().map(|problem| (place.of(&problem.message), format!("{key}: {problem}"))));
         if let Some(first) = self.places.get(&key) {
             self.mistakes.push((place.start, format!("{key} is already defined, on line {}", self.line(first.start))));

@@ -3,16 +3,19 @@
 mod pull;
 mod views;
 
-use anyhow::{Context, Result};
+use std::iter;
+
+use anyhow::{Context, Result, bail};
+use futures::StreamExt;
 use quorun_api::{
-    ActivateQueues, Apply, AwaitEmpty, Definition, DefinitionKind, DeleteQueues, ExplainQueue, Filter, ListErrors,
-    ListQueues, ListStops, ListUnits, Operation, ParkFailed, Pattern, Registration, RestartQueues, RestoreParked,
-    RetryQueues, ShowQueue, Span, StopQueues, Swept, quoted,
+    ActivateQueues, Apply, AwaitEmpty, Definition, DefinitionKind, DeleteQueues, ExplainQueue, Filter,
+    ListDestinations, ListErrors, ListQueues, ListStops, ListUnits, Operation, ParkFailed, Pattern, Refusal,
+    Registration, RestartQueues, RestoreParked, RetryQueues, ShowQueue, Span, StopQueues, Swept, quoted,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
 
-use crate::output::{self, Confirm, Output, count};
+use crate::output::{self, Confirm, Output, count, optional};
 use crate::{definitions, units};
 
 #[derive(clap::Subcommand)]
@@ -76,7 +79,14 @@ impl Verb {
             output.say(&swept, views::swept(&swept, verb, noun, filter.dry_run))
         };
         let all = &Filter::default();
+        let to = optional(&quorun.destination().map(|name| format!(" --to {}", quoted(name))));
         match self {
+            Self::Register(_) | Self::Deregister { .. } | Self::Registrations if !to.is_empty() => {
+                bail!(
+                    Refusal::invalid("outbound queues need no registration: their destination sets their terms")
+                        .hint("quorun destination set --help")
+                )
+            }
             Self::Register(registration) => {
                 let text = format!("registered {}", registration.pattern);
                 output.say(&quorun.call(Apply::set(Definition::Registration(registration))).await?, text)
@@ -108,7 +118,7 @@ impl Verb {
             }
             Self::Errors(ListErrors { pattern, .. }) => {
                 let groups = quorun.errors(pattern.clone()).await?;
-                output.say(&groups, views::errors(&groups, &pattern))
+                output.say(&groups, views::errors(&groups, &pattern, &to))
             }
             Self::Stops => output.list(quorun.list(ListStops::default()), views::STOPS, "No stops.").await,
             Self::Stop(stop) => {
@@ -117,7 +127,7 @@ impl Verb {
                 output.say(
                     &swept,
                     format!(
-                        "stopped {}: {now} now, and any that come\n  to undo: quorun queue restart {}",
+                        "stopped {}: {now} now, and any that come\n  to undo: quorun queue restart {}{to}",
                         stop.pattern,
                         quoted(&stop.pattern)
                     ),
@@ -154,6 +164,20 @@ impl Verb {
             }
         }
     }
+}
+
+/// The queues of all the destinations that match.
+pub async fn list_outbound(quorun: &Connection, output: Output, to: Pattern, list: ListQueues) -> Result<()> {
+    let destinations = quorun.call(ListDestinations {}).await?.into_iter().filter(|it| to.matches(&it.name));
+    let sides: Vec<_> = destinations.map(|destination| quorun.outbound(destination.name)).collect();
+    let columns: Vec<_> = iter::once(views::DESTINATION).chain(views::QUEUES.iter().copied()).collect();
+    output
+        .list(
+            futures::stream::iter(&sides).flat_map(|side| side.list(list.clone())),
+            &columns,
+            "No outbound queues match.",
+        )
+        .await
 }
 
 /// Carries out an action, and shows its progress until its last step.

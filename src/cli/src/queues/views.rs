@@ -27,6 +27,8 @@ pub const REGISTRATIONS: &[Column<Registration>] = &[
     }),
 ];
 
+pub const DESTINATION: Column<QueueInfo> = ("DESTINATION", |queue| optional(&queue.destination));
+
 pub const QUEUES: &[Column<QueueInfo>] = &[
     ("QUEUE", |queue| queue.name.to_string()),
     ("STATUS", |queue| queue.status.to_string()),
@@ -38,6 +40,7 @@ pub const QUEUES: &[Column<QueueInfo>] = &[
 
 pub const QUEUE: &[Column<QueueInfo>] = &[
     ("queue", |queue| queue.name.to_string()),
+    ("destination", DESTINATION.1),
     ("status", |queue| queue.status.to_string()),
     ("why", |queue| format!("it {}", queue.reason)),
     ("depth", |queue| queue.depth.to_string()),
@@ -68,7 +71,7 @@ const ERRORS: &[Column<ErrorGroup>] = &[
     ("ERROR", |group| brief(&gist(&group.error))),
 ];
 
-pub fn errors(groups: &[ErrorGroup], pattern: &Pattern) -> String {
+pub fn errors(groups: &[ErrorGroup], pattern: &Pattern, to: &str) -> String {
     let Some(largest) = groups.first() else { return "No queue has an error.".to_owned() };
     let (shown, rest) = groups.split_at(groups.len().min(GROUPS_ON_A_SCREEN));
     let mut text = output::table(shown, ERRORS);
@@ -78,7 +81,7 @@ pub fn errors(groups: &[ErrorGroup], pattern: &Pattern) -> String {
     }
     let (example, pattern) = (quoted(&largest.example), quoted(pattern));
     format!(
-        "{text}\n\n  the whole error: quorun queue show {example}\n  once it is mended: quorun queue retry {pattern} [--error TEXT]"
+        "{text}\n\n  the whole error: quorun queue show {example}{to}\n  once it is mended: quorun queue retry {pattern}{to} [--error TEXT]"
     )
 }
 

@@ -20,7 +20,7 @@ pub struct Checked {
     spool: BufReader<File>,
 }
 
-pub fn check(path: &Path) -> Result<Checked> {
+pub fn check(path: &Path, complete: impl Fn(Unit) -> Unit) -> Result<Checked> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut source = BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source));
@@ -35,10 +35,10 @@ pub fn check(path: &Path) -> Result<Checked> {
         if text.trim_ascii().is_empty() && text.len() as u64 <= LINE_BYTES {
             continue;
         }
-        let unit = parse(&text).with_context(|| format!("line {number}"))?;
+        let unit = parse(&text).map(&complete).with_context(|| format!("line {number}"))?;
         if let Some(tid) = &unit.tid {
-            let content = hasher.hash_one(encode(&(&unit.queues, &unit.calls)));
-            let (first, known) = *tids.entry(tid.clone()).or_insert((number, content));
+            let content = hasher.hash_one(encode(&(&unit.queues, &unit.calls, &unit.target_queue, &unit.receivers)));
+            let (first, known) = *tids.entry((unit.to.clone(), tid.clone())).or_insert((number, content));
             ensure!(known == content, "line {number}: TID {tid} is also on line {first}, with other content");
         }
         rmp_serde::encode::write_named(&mut spool, &(number, unit))?;

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::scheduler::{self, Scheduler};
 use crate::jobs::Ledger;
 use crate::operations::{Actor, Answers, Changes, unknown};
+use crate::outbound::sides;
+use crate::outbound::sides::Side;
 use crate::queues::outages;
 use crate::state::{ClientId, State};
 use crate::work::claims;
@@ -26,6 +28,9 @@ pub struct Client {
     pub parked_units: u64,
     pub totals: Totals,
     pub jobs: Ledger,
+    /// If the row stands for a destination's outbound queues. It then has its client's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub side: Option<Side>,
 }
 
 pub fn id_of(state: &State, name: &Name) -> Result<ClientId, Refusal> {
@@ -33,23 +38,42 @@ pub fn id_of(state: &State, name: &Name) -> Result<ClientId, Refusal> {
     state.client_ids.get(name).copied().ok_or_else(|| unknown("client", name, known, "quorun client list"))
 }
 
-pub fn identify<'a>(state: &State, caller: &'a Caller) -> Result<Actor<'a>, Refusal> {
-    Ok(Actor { client: id_of(state, &caller.client)?, user: &caller.user })
+/// Only operations on queues and units can be for a destination.
+pub fn identify<'a>(state: &State, caller: &'a Caller, operation: &str) -> Result<Actor<'a>, Refusal> {
+    let client = id_of(state, &caller.client)?;
+    let to = caller.to.as_ref().filter(|_| {
+        ["queue.", "unit.", "claim.", "sweep.", "scheduler.", "tid."].iter().any(|noun| operation.starts_with(noun))
+    });
+    Ok(Actor { client: to.map_or(Ok(client), |name| sides::find(state, client, name))?, user: &caller.user })
 }
 
 pub fn update(state: &mut State, client: ClientId, change: impl FnOnce(&mut Client)) {
     state.clients.get_mut(&client).map(change);
 }
 
-pub fn create(state: &mut State, name: Name) {
-    let id = state.next_number();
-    let (scheduler, totals, jobs) = Default::default();
-    state.client_ids.put(name.clone(), id);
-    state.clients.put(
-        id,
-        Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals, jobs },
-    );
+/// Adds the row of a client, or of one of its destinations.
+pub fn add(state: &mut State, name: Name, side: Option<Side>) -> ClientId {
+    let (id, (scheduler, totals, jobs)) = (state.next_number(), Default::default());
+    let client =
+        Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals, jobs, side };
+    state.clients.put(id, client);
     scheduler::spread(state);
+    id
+}
+
+/// Removes such a row with all that it holds, and cancels its running work.
+pub fn remove(state: &mut State, client: ClientId) {
+    let fences = state.claims.iter().filter(|(_, claim)| claim.client == client).map(|(fence, _)| *fence);
+    for fence in fences.collect::<Vec<_>>() {
+        claims::revoke(state, fence);
+    }
+    state.clients.remove(&client);
+    state.delete_rows_of(client);
+}
+
+pub fn create(state: &mut State, name: Name) {
+    let id = add(state, name.clone(), None);
+    state.client_ids.put(name, id);
     definitions::put(state, Actor { client: id, user: &Name::ADMIN }, Job::cleanup().into(), None);
 }
 
@@ -98,13 +122,8 @@ impl Changes for DeleteClient {
         if client == DEFAULT {
             return Err(Refusal::conflict("the default client cannot be deleted"));
         }
-        let fences = state.claims.iter().filter(|(_, claim)| claim.client == client).map(|(fence, _)| *fence);
-        for fence in fences.collect::<Vec<_>>() {
-            claims::revoke(state, fence);
-        }
         state.client_ids.remove(&self.name);
-        state.clients.remove(&client);
-        state.delete_rows_of(client);
+        sides::with_destinations(state, client).collect::<Vec<_>>().into_iter().for_each(|id| remove(state, id));
         Ok(())
     }
 }

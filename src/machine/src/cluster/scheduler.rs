@@ -29,6 +29,12 @@ pub struct Scheduler {
     stopped: Option<u64>,
 }
 
+impl Scheduler {
+    pub fn is_led_by(&self, node: &Name) -> bool {
+        self.node.as_ref() == Some(node)
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tick {
     client: ClientId,
@@ -44,7 +50,7 @@ pub struct Tick {
 pub type Agenda = Vec<(Span, Tick, Vec<Question>)>;
 
 pub fn agenda(state: &State, node: &Name) -> Agenda {
-    let led = state.clients.iter().filter(|(_, client)| client.scheduler.node.as_ref() == Some(node));
+    let led = state.clients.iter().filter(|(_, client)| client.scheduler.is_led_by(node));
     led.filter_map(|(&client, Client { scheduler, .. })| {
         let (first, questions) = planning::questions(state, client);
         let is_busy =
@@ -71,12 +77,17 @@ pub fn wake(state: &mut State, client: ClientId) {
     state.wakeups.extend(node.map(Wakeup::Scheduler));
 }
 
-/// Moves schedulers off dead nodes, and evens them out over the living.
+/// Moves schedulers off dead nodes, and evens them out over the living: first the clients' own, then the destinations'.
 pub fn spread(state: &mut State) {
+    spread_some(state, false);
+    spread_some(state, true);
+}
+
+fn spread_some(state: &mut State, outbound: bool) {
     let living = state.nodes.iter().filter(|(_, node)| node.alive);
     let mut led: BTreeMap<Name, Vec<ClientId>> = living.map(|(name, _)| (name.clone(), Vec::new())).collect();
     let mut homeless = Vec::new();
-    for (id, client) in state.clients.iter() {
+    for (id, client) in state.clients.iter().filter(|(_, client)| client.side.is_some() == outbound) {
         client.scheduler.node.as_ref().and_then(|node| led.get_mut(node)).unwrap_or(&mut homeless).push(*id);
     }
     while let Some((least, count)) = led.iter().map(|(node, ids)| (node.clone(), ids.len())).min_by_key(|(_, n)| *n) {

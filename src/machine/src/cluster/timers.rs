@@ -1,13 +1,14 @@
 //! Things to do later. A timer is never cancelled: when it fires, its rule checks whether it still applies.
 
-use quorun_api::{Fence, Span, Tid, Time};
+use quorun_api::{Fence, Name, Span, Tid, Time};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, Elapsed};
 use super::{clients, producers, scheduler};
 use crate::jobs::JobTimer;
+use crate::outbound::receiving;
 use crate::queues::units::UnitId;
-use crate::queues::{edits, readiness, tids, traces};
+use crate::queues::{edits, periodic, prepared, readiness, tids, traces};
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
@@ -29,6 +30,13 @@ pub enum Timer {
     /// Only causes a log entry, at the end of which a rate is looked at again.
     Dispatch,
     Jobs(JobTimer),
+    /// A unit that is run directly has had its time to start.
+    NoRoom(UnitId),
+    /// A prepared transaction's decision has been kept for long enough.
+    Decision(u64),
+    Periodic(Name),
+    /// The settings for periodic messages have changed, and those from this one on have yet to learn of it.
+    AllPeriodic(Option<Name>),
 }
 
 /// For each clock, a time no later than the client's first timer. Scans start there, past the fired ones.
@@ -102,6 +110,10 @@ fn fire(state: &mut State, client: ClientId, timer: Timer) -> usize {
         Timer::Trace(tid) => traces::expire(state, client, &tid),
         Timer::Edit(tid, fence) => edits::expire(state, client, tid, fence),
         Timer::Dispatch => {}
+        Timer::NoRoom(unit) => receiving::turn_away(state, client, unit),
+        Timer::Decision(id) => return prepared::forget(state, client, id),
+        Timer::Periodic(name) => periodic::plan(state, client, &name),
+        Timer::AllPeriodic(from) => return periodic::plan_some(state, client, from),
         Timer::Jobs(timer) => return timer.fire(state, client),
         Timer::Retry(unit) => return readiness::settle_unit(state, client, unit, |_| {}),
         Timer::NotBefore(unit) => return readiness::settle_unit(state, client, unit, |unit| unit.not_before = None),

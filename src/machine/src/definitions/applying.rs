@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use quorun_api::{
-    Applied, Apply, Definition, DefinitionKey, DefinitionKind, Handler, Job, Name, Pattern, Refusal, limits, quoted,
+    Applied, Apply, Definition, DefinitionKey, DefinitionKind, Handler, Job, Name, Notify, Pattern, Refusal, Target,
+    limits, quoted,
 };
 
 use super::references::{self, Reference};
 use crate::cluster::nodes;
 use crate::jobs::catalog;
 use crate::operations::{Actor, Changes};
+use crate::outbound::sides;
 use crate::queues::sweeps;
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
@@ -62,17 +64,12 @@ impl<'a> Wanted<'a> {
         Refusal::first_of([(apply.prune && apply.in_set.is_none(), "only a named set can be pruned")])?;
         let (mut changes, mut mistakes) = (BTreeMap::new(), Vec::new());
         for mut definition in apply.set {
-            match &mut definition {
-                Definition::Handler(handler) => {
-                    state
-                        .handlers
-                        .of(client)
-                        .get(&handler.name)
-                        .into_iter()
-                        .for_each(|known| handler.keep_secrets(known));
-                }
-                Definition::Calendar(calendar) => calendar.sort(),
-                _ => {}
+            let known = definition.target().is_some().then(|| super::get(state, client, &definition.key())).flatten();
+            if let (Some(target), Some(mut known)) = (definition.target(), known) {
+                known.target().into_iter().for_each(|known| target.keep_secrets(known));
+            }
+            if let Definition::Calendar(calendar) = &mut definition {
+                calendar.sort();
             }
             let (key, checked) = (definition.key(), definition.check());
             let twice = changes.insert(key.clone(), Some(definition)).map(|_| Refusal::invalid("it is defined twice"));
@@ -91,6 +88,11 @@ impl<'a> Wanted<'a> {
         }
         changes.retain(|key, definition| super::get(state, client, key) != *definition);
 
+        let new = changes
+            .keys()
+            .filter(|key| key.kind == DefinitionKind::Destination && super::get(state, client, key).is_none());
+        limits::DESTINATIONS.check(state.sides.of(client).len() + new.count())?;
+
         let wanted = Self { state, client, changes };
         let mut seen = Seen::default();
         let checked =
@@ -107,6 +109,9 @@ impl<'a> Wanted<'a> {
     fn check(&self, key: &DefinitionKey, definition: Option<&Definition>, seen: &mut Seen) -> Result<(), Refusal> {
         let Some(definition) = definition else {
             catalog::check_removable(key)?;
+            if key.kind == DefinitionKind::Destination {
+                sides::check_empty(self.state, self.client, &key.name.parse()?)?;
+            }
             // One that changes is checked for what it then refers to.
             return references::check_unused(self.state, self.client, key, |user| self.changes.contains_key(user));
         };
@@ -116,7 +121,17 @@ impl<'a> Wanted<'a> {
         }
         match definition {
             Definition::Handler(handler) => self.check_routes(handler, seen),
-            Definition::Job(job) => self.check_arguments(job).and_then(|()| self.check_no_cycle(&job.name, seen)),
+            // Its units were checked for its kind, and a cluster may hold some of them already.
+            Definition::Destination(new) => match super::destination(self.state, self.client, &new.name) {
+                Ok(old) if old.store != new.store || old.is_cluster() != new.is_cluster() => {
+                    sides::check_empty(self.state, self.client, &new.name)
+                }
+                _ => Ok(()),
+            },
+            Definition::Job(job) => self
+                .check_arguments(job)
+                .and_then(|()| self.check_recipients(job))
+                .and_then(|()| self.check_no_cycle(&job.name, seen)),
             _ => Ok(()),
         }
     }
@@ -143,6 +158,19 @@ impl<'a> Wanted<'a> {
             let command =
                 step.command.as_ref().and_then(|name| self.get(&DefinitionKind::Command.key(name))?.try_as_command());
             command.map_or(Ok(()), |command| command.admits(&step.arguments))
+        })
+    }
+
+    fn check_recipients(&self, job: &Job) -> Result<(), Refusal> {
+        job.recipients().try_for_each(|Notify { to, addresses, .. }| {
+            let destination = self.get(&DefinitionKind::Destination.key(to)).and_then(Definition::try_as_destination);
+            match (destination.is_some_and(|it| matches!(it.target, Target::Smtp(_))), addresses.is_empty()) {
+                (true, true) => Err(Refusal::invalid(format!("destination {to} sends mail, so it needs addresses"))),
+                (false, false) => {
+                    Err(Refusal::invalid(format!("destination {to} is no SMTP server, so it takes no addresses")))
+                }
+                _ => Ok(()),
+            }
         })
     }
 

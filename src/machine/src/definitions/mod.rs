@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use quorun_api::encoding::encode;
 use quorun_api::{
-    Definition, DefinitionKey, DefinitionKind, ExternalCommand, Group, Handler, Job, ListDefinitions, Name, Page,
-    Pattern, QueueName, Refusal, Registration, Settings, ShowDefinition,
+    Definition, DefinitionKey, DefinitionKind, Destination, ExternalCommand, Group, Handler, Job, ListDefinitions,
+    Name, Page, Pattern, QueueName, Refusal, Registration, Settings, ShowDefinition,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::clients;
+use crate::cluster::{clients, timers};
 use crate::jobs::{catalog, modes, planning};
 use crate::operations::{Actor, Answers, page, unknown};
+use crate::outbound::sides;
 use crate::patterns;
-use crate::queues::outages;
+use crate::queues::{outages, periodic};
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 use crate::work::pacing;
@@ -40,7 +41,8 @@ pub fn registration<'a>(state: &'a State, client: ClientId, pattern: &Pattern) -
 
 /// Runs the units that name no queue, and unregistered queues that are activated.
 pub fn default_registration(state: &State, client: ClientId) -> &Registration {
-    registration(state, client, &Pattern::NAMELESS)
+    // A destination's cap is for all its queues.
+    registration(state, client, &if sides::side(state, client).is_some() { Pattern::ALL } else { Pattern::NAMELESS })
 }
 
 pub fn registration_of<'a>(state: &'a State, client: ClientId, queue: &QueueName) -> Option<&'a Registration> {
@@ -55,7 +57,7 @@ pub fn handler_of<'a>(state: &'a State, client: ClientId, function: &Name) -> Op
 }
 
 pub fn settings(state: &State, client: ClientId) -> &Settings {
-    state.settings.of(client).get(&()).unwrap_or(&Settings::DEFAULT)
+    state.settings.of(sides::owner(state, client)).get(&()).unwrap_or(&Settings::DEFAULT)
 }
 
 /// The group whose nodes run a registration's queues. None is all nodes.
@@ -100,6 +102,10 @@ pub fn job(state: &State, client: ClientId, name: &Name) -> Result<Arc<Job>, Ref
     named(state, client, DefinitionKind::Job, name, Definition::try_as_job)
 }
 
+pub fn destination(state: &State, client: ClientId, name: &Name) -> Result<Box<Destination>, Refusal> {
+    named(state, client, DefinitionKind::Destination, name, Definition::try_as_destination)
+}
+
 pub fn command(state: &State, client: ClientId, name: &Name) -> Result<ExternalCommand, Refusal> {
     named(state, client, DefinitionKind::Command, name, Definition::try_as_command)
 }
@@ -137,11 +143,11 @@ pub fn put(state: &mut State, actor: Actor, definition: Definition, set: Option<
         }
         Definition::Group(group) => state.groups.put(group.name.clone(), group),
         Definition::Settings(settings) => {
-            if old.and_then(Definition::try_as_settings).unwrap_or_default().tz() != settings.tz() {
-                planning::review_all(state, client);
-            }
             state.settings.of_mut(client).put((), settings);
+            settings_changed(state, client, old.and_then(Definition::try_as_settings).unwrap_or_default());
         }
+        Definition::Destination(destination) => sides::define(state, client, &destination),
+        Definition::Periodic(message) => periodic::define(state, actor, &message.name),
         Definition::Handler(handler) => {
             for function in &handler.functions {
                 state.routes.of_mut(client).put(function.clone(), handler.name.clone());
@@ -163,10 +169,22 @@ pub fn remove(state: &mut State, client: ClientId, key: &DefinitionKey) {
     let client = keeper(client, key.kind);
     match take(state, client, key).map(|old| old.definition) {
         Some(Definition::Job(job)) => catalog::forget(state, client, &job.name),
-        Some(Definition::Settings(_)) => planning::review_all(state, client),
+        Some(Definition::Settings(old)) => settings_changed(state, client, old),
+        Some(Definition::Destination(destination)) => sides::remove(state, client, &destination.name),
+        Some(Definition::Periodic(message)) => periodic::forget(state, client, &message.name),
         Some(Definition::Mode(mode)) => modes::redefine(state, &mode.name, None),
         Some(Definition::Timetable(_)) => modes::retime(state),
         _ => {}
+    }
+}
+
+fn settings_changed(state: &mut State, client: ClientId, old: Settings) {
+    let new = settings(state, client).clone();
+    if old.tz() != new.tz() {
+        planning::review_all(state, client);
+    }
+    if (old.polled(), old.timer_interval()) != (new.polled(), new.timer_interval()) {
+        timers::at_elapsed(state, client, 0, timers::Timer::AllPeriodic(None));
     }
 }
 

@@ -21,12 +21,14 @@ pub fn of(definition: &Definition) -> BTreeSet<Reference> {
     match definition {
         Definition::Registration(registration) => add(Group, registration.group.as_ref()),
         Definition::Settings(settings) => add(Group, settings.group.as_ref()),
+        Definition::Destination(destination) => add(Group, destination.terms.group.as_ref()),
         Definition::Timetable(timetable) => timetable.modes().for_each(|mode| add(Mode, Some(mode))),
         Definition::Job(job) => {
             add(Group, job.group.as_ref());
             add(Calendar, job.start.calendar.as_ref());
             add(Mode, job.start.at_mode.as_ref());
             job.start.predecessors().for_each(|(name, _)| add(Job, Some(name)));
+            job.recipients().for_each(|recipient| add(Destination, Some(&recipient.to)));
             for step in &job.steps {
                 add(Variant, step.variant.as_ref());
                 add(Command, step.command.as_ref());

@@ -92,6 +92,7 @@ pub fn admit(state: &mut State, mut run: Run, overlaps: bool) {
     runs::set_hold(state, &mut run, None);
     runs::set_status(state, &mut run, RunStatus::Ready);
     run.ready_since = Some(state.clock().elapsed);
+    super::notifications::watch_start(state, &mut run, &job);
     if run.job.is_some() {
         let mut turns =
             state.turns.get(client, &job.name).unwrap_or(Turns { first: state.last_number(), ..Turns::default() });

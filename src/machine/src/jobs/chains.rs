@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use quorun_api::encoding::is_default;
 use quorun_api::{
-    Date, DefinitionKind, Job, Name, On, Refusal, RunId, RunInfo, RunStatus, ShowChain, Span, Time, limits,
+    Date, DefinitionKind, Job, Name, Occasion, On, Refusal, RunId, RunInfo, RunStatus, ShowChain, Span, Time, limits,
 };
 use serde::{Deserialize, Serialize};
 
@@ -203,6 +203,12 @@ fn drop_expired(state: &mut State, run: &mut Run) {
             format!("run {id} of {job} no longer counts: the other predecessors did not end within join-within"),
         );
         clients::update(state, run.client, |client| client.totals.joins_expired += 1);
+        super::notifications::tell(
+            state,
+            run,
+            Occasion::Late,
+            &format!("cannot start: {job} has ended, and its other predecessors have not in time"),
+        );
     }
 }
 

@@ -130,6 +130,7 @@ pub fn assignment(
                 user,
                 calls: vec![call],
                 run: Some(context.into()),
+                store_in: None,
             };
             // The job's timeout is the cluster's to keep.
             let task = Task {

@@ -109,3 +109,14 @@ impl Answers for ReadLog {
         Ok(LogPage { entries, next: (more_may_come || next < run.log_entries).then_some(next) })
     }
 }
+
+/// The spool of the step that the run is at, unless it has more bytes or entries than these.
+pub fn spool_of_step(state: &State, run: &Run, bytes: u64, entries: u64) -> Option<Vec<u8>> {
+    let (id, from) = (run.info.id, run.info.steps.last()?.log_from);
+    let is_whole = run.log_entries - from <= entries && run.output_bytes < limits::RUN_OUTPUT_BYTES;
+    let stored = is_whole.then(|| state.run_logs.scan(run.client, Range::under(&id).from(&(id, from))))?;
+    stored.filter(|(_, entry)| entry.source == LogSource::Stdout).try_fold(Vec::new(), |mut spool, (_, entry)| {
+        spool.extend(entry.text);
+        (spool.len() as u64 <= bytes).then_some(spool)
+    })
+}

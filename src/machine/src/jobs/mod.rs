@@ -17,6 +17,7 @@ pub mod launches;
 mod listing;
 pub mod log;
 pub mod modes;
+mod notifications;
 pub mod planning;
 pub mod runs;
 pub mod steps;
@@ -63,6 +64,8 @@ pub enum JobTimer {
     Opens(RunId),
     NotAfter(RunId),
     Retry(RunId),
+    Late(RunId),
+    Overdue(RunId, Fence),
     /// For the attempt with this fence.
     Timeout(RunId, Fence),
     /// The step has waited for too long for its host or its handler.
@@ -94,6 +97,8 @@ impl JobTimer {
             Self::Opens(run) => admission::opens(state, client, run),
             Self::NotAfter(run) => admission::too_late(state, client, run),
             Self::Retry(run) => admission::pause_ends(state, client, run),
+            Self::Late(run) => notifications::late(state, client, run),
+            Self::Overdue(run, fence) => notifications::overdue(state, client, run, fence),
             Self::Timeout(run, fence) => steps::time_out(state, client, run, fence),
             Self::Stalled(run, fence, step) => steps::give_up(state, client, run, fence, step),
             Self::JoinExpires(run) => chains::expire(state, client, run),

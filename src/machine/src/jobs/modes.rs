@@ -96,7 +96,7 @@ fn switch(state: &mut State, mode: Option<OperationMode>, by: Option<Name>) {
     }
     (modes.active, modes.info) =
         (mode, ModeInfo { active: name.clone(), since, by, next_switch: modes.info.next_switch });
-    for (client, name) in state.clients.keys().copied().cartesian_product(name).collect::<Vec<_>>() {
+    for (client, name) in state.client_ids.values().copied().cartesian_product(name).collect::<Vec<_>>() {
         JobTimer::ModeBegan(name).after(state, client, Span(0));
     }
 }

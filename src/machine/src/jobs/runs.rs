@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use quorun_api::encoding::is_default;
-use quorun_api::{Date, Fence, Job, Name, Refusal, RunId, RunInfo, RunStatus, Span, Time};
+use quorun_api::{Date, Fence, Job, Name, Occasion, Refusal, RunId, RunInfo, RunStatus, Span, Time};
 use serde::{Deserialize, Serialize};
 
 use super::chains::Links;
@@ -230,6 +230,10 @@ pub fn end(state: &mut State, mut run: Run, status: RunStatus, cause: Option<Str
         _ => client.totals.runs_skipped += run.info.missed.unwrap_or(1),
     });
     (run.info.cause, run.info.ended) = (cause, Some(state.clock().wall));
+    if status == RunStatus::Canceled {
+        let what = format!("is CANCELED: {}", run.info.cause.as_deref().unwrap_or_default());
+        super::notifications::tell(state, &mut run, Occasion::Failure, &what);
+    }
     cleanup::forget(state, &mut run);
     run.leftover = Some(cleanup::leave(state, run.client, Leftover::Run(run.info.id)));
     admission::leave_turns(state, &mut run, was_queued);

@@ -64,6 +64,7 @@ pub fn start_run(state: &mut State, client: ClientId, id: RunId, process: WorkPr
     let fence =
         claims::grant(state, Claim::new(client, Some(process), Runner::Nobody, Work::Run(id), job.lost_after()));
     job.timeout.into_iter().for_each(|timeout| JobTimer::Timeout(id, fence).after(state, client, timeout));
+    job.warn_after.into_iter().for_each(|after| JobTimer::Overdue(id, fence).after(state, client, after));
     let since = state.clock().elapsed;
     run.attempt = Some(Attempt {
         fence,
@@ -237,6 +238,9 @@ pub fn settle(state: &mut State, mut run: Run) {
         let (id, step) = (run.info.id, Name::lossy(&(run.step + 1).to_string()));
         let printing = print(state, Actor { client: run.client, user: &run.info.user }, id, command, Some(step)).id;
         log::say(state, &mut run, format!("run {printing} prints the spool"));
+    }
+    if let Some(notify) = job.steps.get(run.step).and_then(|step| step.mail.as_ref()) {
+        super::notifications::mail_spool(state, &mut run, notify);
     }
     run.step += 1;
     begin_step(state, run, &job);

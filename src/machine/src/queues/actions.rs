@@ -1,8 +1,8 @@
 //! What each of the operators' actions does to one queue. [`super::sweeps`] carries it over a pattern.
 
 use quorun_api::{
-    ActivateQueues, DeleteQueues, Filter, Name, ParkFailed, QueueName, Refusal, RestoreParked, RetryQueues, Swept,
-    quoted,
+    ActivateQueues, DeleteQueues, Filter, Name, NoSend, ParkFailed, QueueName, Refusal, RestoreParked, RetryQueues,
+    Swept, quoted,
 };
 use serde::{Deserialize, Serialize};
 
@@ -172,6 +172,11 @@ impl Sweep {
         };
         match self.action {
             Action::Refresh | Action::Stop | Action::Restart { .. } => Ok(()),
+            Action::Activate { .. } if unit.nosend == Some(NoSend::X) => {
+                Err(Refusal::conflict(format!("queue {queue} is NOSEND, so it can only be pulled"))
+                    .hint(format!("quorun queue pull {} -- PROGRAM", quoted(queue))))
+            }
+            Action::Retry if unit.prepared.is_some() => removal::check_idle(state, unit),
             Action::Activate { force } => match stops::describe(state, unit.client, queue, unit.id) {
                 Some((stopped, hint)) => {
                     Err(Refusal::conflict(format!("queue {queue} {stopped}, so it cannot be activated")).hint(hint))
@@ -210,6 +215,7 @@ impl Sweep {
             return Err(Refusal::conflict(format!("queue {queue} {stopped}")));
         }
         units::update_queue(state, client, queue, |queue| {
+            queue.released = if activate { self.id } else { queue.released };
             queue.activated = match queue.activated {
                 _ if !activate => Activated::Withheld,
                 kept @ Activated::ByHand { .. } => kept,
@@ -226,7 +232,9 @@ impl Sweep {
             (Some(_), None) => Activated::ByScheduler,
             (_, stop) => Activated::ByHand { despite: stop.unwrap_or(0) },
         };
-        units::update_queue(state, unit.client, queue, |queue| queue.activated = activated);
+        units::update_queue(state, unit.client, queue, |queue| {
+            (queue.activated, queue.released) = (activated, self.id)
+        });
         let replaced = unit.claim.filter(|fence| force && *fence < self.id);
         self.clear_error(state, unit);
         replaced.into_iter().for_each(|fence| endings::replace(state, fence));

@@ -5,6 +5,7 @@ use quorun_api::{Delivery, Failure, Fence, QueueName, Registration};
 use super::readiness::{self, Ready};
 use super::units::{self, StoredUnit, UnitId};
 use super::{completion, outages};
+use crate::outbound::sides;
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
 use crate::work::dispatch::Start;
@@ -72,11 +73,19 @@ fn hand_out(
     ended: Option<&Activation>,
 ) -> Fence {
     let (client, queue) = (first.client, first.queues[0].clone());
+    // A cluster runs one unit directly, or stores many. A probe is one unit.
+    let is_outbound = sides::side(state, client).is_some();
+    let may_share = |unit: &StoredUnit| {
+        !is_outbound || unit.store_in(state).is_some() && outages::handlers_down(state, client) == 0
+    };
+    let most = if may_share(&first) { terms.batch().min(terms.rate.unwrap_or(u32::MAX)) } else { 1 };
     let fits = |unit: &StoredUnit| {
-        readiness::readiness(state, unit, Some(&queue)).is_ok_and(|ready| ready.registration.pattern == terms.pattern)
+        may_share(unit)
+            && readiness::readiness(state, unit, Some(&queue))
+                .is_ok_and(|ready| ready.registration.pattern == terms.pattern)
             && placement::runs_all(state, client, &seat, &unit.functions)
     };
-    let in_hand = batch(state, first, &queue, terms.batch().min(terms.rate.unwrap_or(u32::MAX)), fits);
+    let in_hand = batch(state, first, &queue, most, fits);
     pacing::count_starts(state, client, terms, in_hand.len());
 
     let activation = Activation {
@@ -139,6 +148,7 @@ pub fn deliveries(state: &State, client: ClientId, fence: Fence, activation: &Ac
             attempt: unit.attempt,
             fence,
             calls: unit.calls(state),
+            store_in: unit.store_in(state),
             user: activation.user.clone().unwrap_or(unit.user),
             run: None,
         })

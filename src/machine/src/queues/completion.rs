@@ -10,6 +10,7 @@ use crate::cluster::clients;
 use crate::cluster::timers::{self, Timer};
 use crate::definitions;
 use crate::operations::Actor;
+use crate::outbound::{receiving, sides};
 use crate::state::{ClientId, State};
 use crate::work::claims::{Activation, Claim, Work};
 
@@ -37,7 +38,7 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     done = done.min(activation.units.len());
 
     // A refusal here would make the holder resend for ever, so bad follow-ups fail the unit instead.
-    let follow_ups = sending::check(state, client, follow_ups).map_err(|problem| {
+    let follow_ups = sending::check(state, sides::owner(state, client), follow_ups).map_err(|problem| {
         (done, failure) = (0, Some(Failure::bad_follow_up(&problem)));
     });
     if done == 0 && claim.process.is_some() {
@@ -65,7 +66,11 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     if let Some((unit, failure)) = failed.and_then(|(id, failure)| Some((state.units.get(client, id)?, failure))) {
         let registration = &definitions::registration(state, client, &activation.registration).clone();
         let (unit, attempt) = (StoredUnit { claim: None, ..unit }, Attempt { fence, node: claim.node(), registration });
-        if failure.kind == FailureKind::Unreached && outages::affects(state, claim) && !unit.held {
+        if failure.kind == FailureKind::Unreached
+            && outages::affects(state, claim)
+            && !unit.held
+            && unit.direct.is_none()
+        {
             wait_for_handler(state, unit, failure, attempt)
         } else {
             fail(state, unit, failure, attempt)
@@ -99,6 +104,14 @@ fn put_back(state: &mut State, client: ClientId, in_hand: &[UnitId]) {
 pub fn fail(state: &mut State, mut unit: StoredUnit, mut failure: Failure, attempt: Attempt) {
     if unit.held {
         failure = Failure::crash(format!("on hold, and not finished: {}", failure.text));
+    }
+    if unit.direct.is_some() && !unit.held {
+        clients::update(state, unit.client, |client| client.totals.attempts_failed += 1);
+        return receiving::fail(
+            state,
+            unit,
+            Failure { retry_after: failure.retry_after, ..Failure::new(failure.kind, failure.text) },
+        );
     }
     let (registration, is_retried) = (attempt.registration, failure.kind.is_retried());
     unit.spent = unit.spent.saturating_add(1);

@@ -18,7 +18,8 @@ impl Changes for BeginEdit {
         pulls::check_lease(self.lease)?;
         let unit = tids::unit(state, client, &self.tid)?;
         removal::check_idle(state, &unit)?;
-        let fence = claims::grant(state, Claim::new(client, None, Runner::Caller, Work::Edit(unit.id), self.lease));
+        let fence =
+            claims::grant(state, Claim::new(unit.client, None, Runner::Caller, Work::Edit(unit.id), self.lease));
         set_lock(state, unit, Some(fence));
         Ok(fence)
     }
@@ -26,7 +27,7 @@ impl Changes for BeginEdit {
 
 impl Changes for EndEdit {
     fn apply(self, state: &mut State, Actor { client, user }: Actor) -> Result<(), Refusal> {
-        let Work::Edit(id) = pulls::callers_claim(state, client, self.fence)?.work else {
+        let &Claim { client, work: Work::Edit(id), .. } = pulls::callers_claim(state, client, self.fence)? else {
             return Err(Refusal::invalid(format!("fence {} is not that of an edit", self.fence)));
         };
         self.calls.as_deref().map(quorun_api::check_calls).transpose()?;
@@ -36,9 +37,14 @@ impl Changes for EndEdit {
             timers::at_elapsed(state, client, state.clock().after(KEPT), Timer::Edit(key.0, key.1));
 
             let edited = Unit { calls, queues: unit.queues.to_vec(), tid: unit.tid.clone(), ..Unit::default() };
-            let unit =
-                StoredUnit { weight: edited.weight(), functions: sending::functions(&edited.calls).into(), ..unit };
-            state.calls.put(client, &unit.origin(), edited.calls.into());
+            units::drop_calls(state, &unit);
+            let unit = StoredUnit {
+                weight: edited.weight(),
+                functions: sending::functions(&edited.calls).into(),
+                shared: None,
+                ..unit
+            };
+            units::store_calls(state, &unit, edited.calls);
             units::save(state, unit);
         }
         claims::release(state, self.fence);

@@ -1,4 +1,4 @@
-//! Notices that an HTTP handler is down, and lets one attempt at a time find out whether it is back.
+//! Notices that an HTTP handler or a destination is down, and lets one attempt at a time find out whether it is back.
 
 use quorun_api::{Failure, FailureKind, Fence, Name, Outcome, Span, Target};
 use serde::{Deserialize, Serialize};
@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::completion;
 use super::units::UnitId;
 use crate::cluster::clock::Elapsed;
+use crate::definitions;
+use crate::outbound::sides;
 use crate::state::{ClientId, State};
 use crate::work::claims::{Activation, Claim, Runner};
 
@@ -65,16 +67,21 @@ pub fn affects(state: &State, claim: &Claim) -> bool {
 pub fn note(state: &mut State, claim: &Claim, activation: &Activation, outcome: &Outcome) {
     let (client, Runner::Handler(handler)) = (claim.client, &claim.runner) else { return };
     let failed = activation.units.get(outcome.done).copied().zip(outcome.failure.as_ref());
-    let is_http =
-        state.handlers.of(client).get(handler).is_some_and(|handler| matches!(handler.target, Target::Http(_)));
-    let Some((unit, failure)) = failed.filter(|(_, failure)| is_http && failure.kind == FailureKind::Unreached) else {
+    let target = state.handlers.of(client).get(handler).map(|handler| &handler.target);
+    // One unit can make an endpoint answer as if it were down. Another cluster says so only if it is.
+    let in_a_row = if matches!(target, Some(Target::Cluster(_))) { 1 } else { UNITS_IN_A_ROW };
+    let retries_are_off =
+        sides::side(state, client).is_some() && definitions::default_registration(state, client).attempts() == 1;
+    let is_probed = !retries_are_off && !matches!(target, None | Some(Target::Command(_)));
+    let Some((unit, failure)) = failed.filter(|(_, failure)| is_probed && failure.kind == FailureKind::Unreached)
+    else {
         return forget(state, client, handler);
     };
     let (probes, probe) = match state.health.of(client).get(handler).cloned().unwrap_or(Health::Doubtful(Vec::new())) {
         Health::Down(outage) => (outage.probes, outage.probe),
         Health::Doubtful(mut others) => {
             others.retain(|other| *other != unit);
-            if others.len() + 1 < UNITS_IN_A_ROW {
+            if others.len() + 1 < in_a_row {
                 others.push(unit);
                 state.health.of_mut(client).put(handler.clone(), Health::Doubtful(others));
                 return;

@@ -7,6 +7,7 @@ use quorun_api::{
 use super::readiness::{self, Blocker};
 use super::{activation, completion, units, why};
 use crate::operations::{Actor, Answers, Changes};
+use crate::outbound::sides;
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Runner, Work};
 
@@ -22,10 +23,11 @@ pub fn check_lease(lease: Span) -> Result<(), Refusal> {
 
 /// The claim of a pull or an edit, while it is valid.
 pub fn callers_claim(state: &State, client: ClientId, fence: Fence) -> Result<&Claim, Refusal> {
-    let claim = state
-        .claims
-        .get(&fence)
-        .filter(|claim| claim.client == client && claim.runner == Runner::Caller && !claim.revoked);
+    let claim = state.claims.get(&fence).filter(|claim| {
+        sides::owner(state, claim.client) == sides::owner(state, client)
+            && claim.runner == Runner::Caller
+            && !claim.revoked
+    });
     claim.ok_or_else(|| Refusal::conflict(format!("the lease with fence {fence} has ended, so nothing was changed")))
 }
 
@@ -45,7 +47,9 @@ impl Changes for PullUnits {
         };
         match readiness::pullable(state, &first, None) {
             Ok(()) => {}
-            Err(Blocker::Behind(_) | Blocker::After(_) | Blocker::NotBefore(_) | Blocker::Sweep) => {
+            Err(
+                Blocker::Behind(_) | Blocker::After(_) | Blocker::NotBefore(_) | Blocker::Sweep | Blocker::Prepared,
+            ) => {
                 return Ok(Pulled { fence: None });
             }
             Err(_) => {
@@ -74,7 +78,8 @@ impl Changes for PullUnits {
 
 impl Answers for ReadPull {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Vec<Delivery>, Refusal> {
-        Ok(activation::deliveries(state, client, self.fence, pull(state, client, self.fence)?.1).0)
+        let (claim, activation) = pull(state, client, self.fence)?;
+        Ok(activation::deliveries(state, claim.client, self.fence, activation).0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Whether a unit may start. Statuses, reasons and the lanes all follow from this one rule.
 
-use quorun_api::{Failure, Fence, QueueName, Registration, Time};
+use quorun_api::{Failure, FailureKind, Fence, NoSend, QueueName, Registration, Time};
 
 use super::units::{self, Activated, Error, Queue, StoredUnit, UnitId};
 use super::{stops, sweeps, waits};
@@ -18,6 +18,9 @@ pub enum Blocker {
     Stopped(QueueName),
     /// It has an error, and no retry is due.
     Failed,
+    /// Its transaction is not yet decided.
+    Prepared,
+    NoSend(NoSend),
     /// Other units come first in this queue.
     Behind(QueueName),
     /// An operator has told it to wait until this other queue is empty.
@@ -48,7 +51,13 @@ fn rows<'a>(state: &State, unit: &'a StoredUnit) -> Rows<'a> {
 /// With `following`, it is to join a batch of that queue, so the units before it there are no obstacle.
 pub fn readiness<'a>(state: &'a State, unit: &StoredUnit, following: Option<&QueueName>) -> Result<Ready<'a>, Blocker> {
     let rows = rows(state, unit);
-    unblocked(state, unit, &rows, following)?;
+    let is_released = unit.nosend == Some(NoSend::S) && rows.iter().any(|(_, queue)| unit.id < queue.released);
+    match (unblocked(state, unit, &rows, following), unit.nosend.filter(|_| !is_released)) {
+        (Ok(()) | Err(Blocker::Behind(_) | Blocker::After(_) | Blocker::NotBefore(_)), Some(nosend)) => {
+            Err(Blocker::NoSend(nosend))
+        }
+        (result, _) => result,
+    }?;
     let mut despite = None;
     for (name, queue) in &rows {
         match queue.activated {
@@ -81,6 +90,7 @@ fn unblocked(state: &State, unit: &StoredUnit, rows: &Rows, following: Option<&Q
     check(any(&|_, queue| queue.edits > 0).map(Blocker::Editing))?;
     check(any(&|name, _| stops::holding(state, client, name, id).next().is_some()).map(Blocker::Stopped))?;
     check(has_failed.then_some(Blocker::Failed))?;
+    check(unit.prepared.map(|_| Blocker::Prepared))?;
     check(any(&|name, queue| queue.first != id && Some(name) != following).map(Blocker::Behind))?;
     check(unit.is_on_hold().then_some(Blocker::Failed))?;
     check(unit.queues.iter().find_map(|name| waits::awaited(state, client, name, id)).map(Blocker::After))?;
@@ -110,8 +120,14 @@ impl Ready<'_> {
 /// readiness ends here.
 pub fn settle(state: &mut State, mut unit: StoredUnit) {
     let is_first = unit.behind == 0 && unit.parked.is_none();
-    if is_first && unit.is_on_hold() && unit.claim.is_none() && unit.error.is_none() {
-        let failure = Failure::crash("its handler put it on hold, and did not finish it");
+    let stuck = match unit.prepared {
+        _ if !is_first || unit.claim.is_some() || unit.error.is_some() => None,
+        Some(due) if due <= state.clock().elapsed => {
+            Some(Failure::new(FailureKind::Undecided, "it is prepared, and was neither committed nor aborted in time"))
+        }
+        _ => unit.is_on_hold().then(|| Failure::crash("its handler put it on hold, and did not finish it")),
+    };
+    if let Some(failure) = stuck {
         let error = Error { failure, time: state.clock().wall, fence: state.next_number(), retry_at: None };
         units::set_error(state, &mut unit, Some(error));
     }

@@ -1,6 +1,6 @@
 //! Units leave their queues: done, deleted, or parked until they are restored.
 
-use quorun_api::{DeleteUnit, Name, ParkUnit, Refusal, RestoreUnit, RetryUnit, Time, quoted};
+use quorun_api::{DeleteUnit, Failure, Name, ParkUnit, Refusal, RestoreUnit, RetryUnit, Time, quoted};
 use serde::{Deserialize, Serialize};
 
 use super::units::{self, Error, StoredUnit};
@@ -8,6 +8,8 @@ use super::{readiness, tids, traces};
 use crate::cluster::clients;
 use crate::cluster::timers::{self, Timer};
 use crate::operations::{Actor, Changes};
+use crate::outbound::{confirms, sides};
+use crate::queues::{periodic, prepared};
 use crate::state::State;
 
 #[derive(Clone, Copy)]
@@ -16,6 +18,8 @@ pub enum Ending<'a> {
     Done(Option<&'a Name>),
     /// By this user. One that is deleted `alone` is traced, whatever the client keeps.
     Deleted { user: &'a Name, alone: bool },
+    /// It was run directly for another cluster.
+    Failed(&'a Failure),
 }
 
 /// A parked unit keeps its row and its calls, and has no place in any queue.
@@ -31,7 +35,9 @@ pub struct Parking {
 #[must_use]
 pub fn end(state: &mut State, mut unit: StoredUnit, ending: Ending) -> Vec<StoredUnit> {
     traces::keep(state, &unit, ending);
-    tids::executed(state, &unit);
+    tids::ended(state, &unit, if let Ending::Failed(failure) = ending { Some(failure) } else { None });
+    confirms::owe(state, &unit);
+    periodic::left(state, &unit, matches!(ending, Ending::Done(_)));
     units::erase(state, &unit);
     if unit.parked.is_some() {
         unpark(state, &unit);
@@ -47,6 +53,7 @@ pub fn delete(state: &mut State, unit: StoredUnit, user: &Name, alone: bool) {
 pub fn park(state: &mut State, mut unit: StoredUnit, user: Option<&Name>) {
     let parking = Parking { time: state.clock().wall, user: user.cloned(), error: unit.error.clone() };
     let freed = units::dequeue(state, &mut unit);
+    periodic::left(state, &unit, false);
     state.parked.insert(unit.client, &unit.id, ());
     clients::update(state, unit.client, |client| client.parked_units += 1);
     units::save(state, StoredUnit { parked: Some(Box::new(parking)), ..unit });
@@ -75,8 +82,17 @@ pub fn restore(state: &mut State, old: StoredUnit) {
 /// Only a unit that nobody has in hand can be deleted, parked or edited.
 pub fn check_idle(state: &State, unit: &StoredUnit) -> Result<(), Refusal> {
     match (unit.claim, unit.edit) {
-        (Some(_), _) => Err(Refusal::conflict(format!("unit {} is running", unit.tid(state)))
-            .hint(format!("quorun queue stop {}, and let it finish", quoted(&unit.queues[0])))),
+        _ if unit.prepared.is_some() => {
+            Err(Refusal::conflict(format!("unit {} is prepared", unit.tid(state))).hint(prepared::hint(state, unit)))
+        }
+        (Some(_), _) => Err(Refusal::conflict(format!("unit {} is running", unit.tid(state))).hint(
+            sides::hint(
+                state,
+                unit.client,
+                Some(format!("quorun queue stop {}, and let it finish", quoted(&unit.queues[0]))),
+            )
+            .unwrap_or_default(),
+        )),
         (_, Some(_)) => Err(Refusal::conflict(format!("unit {} is being edited", unit.tid(state)))),
         (None, None) => Ok(()),
     }

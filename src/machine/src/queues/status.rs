@@ -1,12 +1,14 @@
 //! A queue's status, with the reason for it and the way out.
 
 use itertools::Itertools;
-use quorun_api::{Fence, QueueInfo, QueueName, QueueStatus, Span, gist, quoted};
+use quorun_api::{Fence, NoSend, QueueInfo, QueueName, QueueStatus, Span, gist, quoted};
 
 use super::readiness::{self, Blocker, Ready};
 use super::units::{Queue, StoredUnit};
 use super::{outages, stops};
 use crate::definitions;
+use crate::outbound::sides;
+use crate::queues::prepared;
 use crate::state::{ClientId, State};
 use crate::work::placement::{self, Shortage};
 
@@ -66,6 +68,17 @@ pub fn cause(state: &State, client: ClientId, name: &QueueName, first: Option<(&
             stopped(&other).unwrap_or_else(editing).seen_from(name, other, QueueStatus::Waitstop)
         }
         Err(Blocker::Failed | Blocker::Parked) => failed(state, name, unit),
+        Err(Blocker::Prepared) => Cause::new(
+            QueueStatus::Waitupda,
+            format!("waits for the transaction of unit {} to be committed", unit.tid(state)),
+        )
+        .hint(prepared::hint(state, unit)),
+        Err(Blocker::NoSend(NoSend::S)) => {
+            Cause::new(QueueStatus::Nosends, "has a first unit that waits to be activated")
+                .hint(format!("quorun queue activate {}", quoted(name)))
+        }
+        Err(Blocker::NoSend(NoSend::X)) => Cause::new(QueueStatus::Nosend, "has a first unit that can only be pulled")
+            .hint(format!("quorun queue pull {} -- PROGRAM", quoted(name))),
         Err(Blocker::Behind(other)) => waiting(format!("shares its first unit with {other}"), other),
         Err(Blocker::After(other)) => waiting(format!("was restarted to run after {other}"), other),
         Err(Blocker::NotBefore(time)) => Cause::ready(format!("has a first unit that may not start before {time}")),
@@ -108,6 +121,10 @@ fn failed(state: &State, name: &QueueName, unit: &StoredUnit) -> Cause {
         Some(at) => format!("retries unit {tid} in {}, after {attempts}: {line}", state.clock().until(at).rounded()),
         None => format!("is blocked by unit {tid}, {} after {attempts}: {line}", error.status()),
     };
+    if unit.prepared.is_some() {
+        return Cause::new(error.status(), format!("is blocked by unit {tid}: {line}"))
+            .hint(prepared::hint(state, unit));
+    }
     let hint = if unit.held {
         format!("quorun unit retry {}", quoted(tid))
     } else {
@@ -121,15 +138,20 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
     let group = definitions::group_name(state, unit.client, ready.registration)
         .map(|name| format!(" in group {name}"))
         .unwrap_or_default();
+    let (capped, handler_kind, scheduler) = match sides::destination(state, unit.client) {
+        Some(name) => (format!("destination {name}"), "destination", "its destination"),
+        None => (format!("registration {pattern}"), "handler", "its client's scheduler"),
+    };
     match placement::for_unit(state, unit.client, ready, &unit.functions, None).err() {
         None | Some(Shortage::Split | Shortage::Suspended | Shortage::Lock(..)) => Cause::ready("is about to start"),
         Some(Shortage::Scheduler) => {
-            Cause::ready("waits because its client's scheduler is stopped").hint("quorun scheduler start")
+            Cause::ready(format!("waits because {scheduler} is stopped")).hint("quorun scheduler start")
         }
-        Some(Shortage::MaxActive) => Cause::ready(format!("waits for the max-active cap of registration {pattern}"))
-            .hint("quorun queue registrations"),
+        Some(Shortage::MaxActive) => {
+            Cause::ready(format!("waits for the max-active cap of {capped}")).hint("quorun queue registrations")
+        }
         Some(Shortage::Rate) => {
-            Cause::ready(format!("waits for the rate cap of registration {pattern}")).hint("quorun queue registrations")
+            Cause::ready(format!("waits for the rate cap of {capped}")).hint("quorun queue registrations")
         }
         Some(Shortage::Node) => {
             Cause::ready(format!("has no living node{group} to run on")).hint("quorun cluster status")
@@ -146,11 +168,10 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
         Some(Shortage::HandlerDown(handler)) => {
             let outage = outages::outage(state, unit.client, &handler).map(|outage| outage.error.clone());
             let error = gist(outage.as_deref().unwrap_or_default());
-            let text = format!("waits for handler {handler}, which is down and is being probed: {error}");
+            let text = format!("waits for {handler_kind} {handler}, which is down and is being probed: {error}");
             Cause {
                 outage,
-                ..Cause::new(QueueStatus::Cpicerr, text)
-                    .hint("bring the endpoint back; its queues then go on by themselves")
+                ..Cause::new(QueueStatus::Cpicerr, text).hint("bring it back; its queues then go on by themselves")
             }
         }
     }
@@ -165,6 +186,7 @@ pub fn info(state: &State, client: ClientId, name: QueueName, queue: Option<Queu
         (unit.and_then(|unit| unit.error.as_ref()), queue.and_then(|queue| queue.flow.per_second(state.clock())));
     let depth = queue.map_or(0, |queue| queue.depth);
     let info = QueueInfo {
+        destination: sides::destination(state, client),
         status: cause.status,
         depth,
         stops: stops::covering(state, client, &name).map(|(_, stops)| stops.len() as u32).sum(),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use quorun_api::encoding::{encode, is_default};
 use quorun_api::{
-    ConfirmTids, EndHold, GetStamp, HoldUnit, ListTids, Page, Refusal, Span, Tid, TidInfo, TidStatus, Unit, limits,
-    quoted,
+    ConfirmTids, EndHold, Failure, Fence, GetStamp, HoldUnit, ListTids, Page, Refusal, Span, Tid, TidInfo, TidStatus,
+    Unit, limits, quoted,
 };
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -15,6 +15,7 @@ use crate::cluster::clock::Elapsed;
 use crate::cluster::timers::{self, Timer};
 use crate::definitions;
 use crate::operations::{Actor, Answers, Changes, page};
+use crate::outbound::sides;
 use crate::state::key::Range;
 use crate::state::{ClientId, State};
 
@@ -38,12 +39,16 @@ pub struct Receipt {
     held: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expires: Option<Elapsed>,
+    /// Of a unit that was run directly, with the fence of the sender's attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    failed: Option<Box<(Fence, Failure)>>,
 }
 
 impl Receipt {
     /// None once it has left the table.
     fn status(&self) -> Option<TidStatus> {
         match (self.held, self.unit.is_none(), self.confirmed) {
+            _ if self.failed.is_some() => None,
             (true, true, true) => Some(TidStatus::Wconfirm),
             (true, ..) => Some(TidStatus::Hold),
             (false, false, _) => Some(TidStatus::Recorded),
@@ -67,16 +72,44 @@ fn generated_for(state: &State, tid: &Tid) -> Option<UnitId> {
     tid.split_once('-')?.1.parse().ok().filter(|id| generated(state, *id) == *tid)
 }
 
-/// The stored unit with this TID, queued or parked.
+/// The stored unit with this TID, queued or parked. A client's own come before those of its destinations.
 pub fn unit(state: &State, client: ClientId, tid: &Tid) -> Result<StoredUnit, Refusal> {
-    let id = state.tids.get(client, tid).map_or_else(|| generated_for(state, tid), |receipt| receipt.unit);
-    id.and_then(|id| state.units.get(client, &id)).filter(|unit| unit.tid(state) == *tid).ok_or_else(|| {
-        Refusal::not_found(format!("no unit {tid} is stored")).hint(format!("quorun unit trace {}", quoted(tid)))
-    })
+    let within = |client| {
+        let id = state.tids.get(client, tid).map_or_else(|| generated_for(state, tid), |receipt| receipt.unit);
+        state.units.get(client, &id?).filter(|unit| unit.tid(state) == *tid)
+    };
+    let mut found = sides::with_destinations(state, client).filter_map(within);
+    match found.next() {
+        Some(unit) if unit.client != client && found.next().is_some() => {
+            Err(Refusal::conflict(format!("several destinations have a unit {tid}")).hint("say which, with --to"))
+        }
+        found => found.ok_or_else(|| {
+            Refusal::not_found(format!("no unit {tid} is stored")).hint(format!("quorun unit trace {}", quoted(tid)))
+        }),
+    }
+}
+
+/// Of a unit that is no longer stored: none if it is done.
+pub fn outcome(state: &State, client: ClientId, tid: &Tid) -> Result<Option<Failure>, Refusal> {
+    let receipt = state.tids.get(client, tid).ok_or_else(|| Refusal::not_found(format!("TID {tid} is not known")))?;
+    Ok(receipt.failed.map(|failed| failed.1))
 }
 
 pub fn status(state: &State, client: ClientId, tid: &Tid) -> Option<TidStatus> {
     state.tids.get(client, tid)?.status()
+}
+
+/// Only a unit with a chosen TID needs one.
+pub fn hash_of_calls(unit: &Unit) -> u64 {
+    if unit.tid.is_some() { xxh3_64(&encode(&unit.calls)) } else { 0 }
+}
+
+pub fn check_stamp(state: &State, stamp: Elapsed) -> Result<(), Refusal> {
+    if stamp <= state.clock().elapsed && state.clock().since(stamp) <= STAMP_LIFE {
+        return Ok(());
+    }
+    Err(Refusal::conflict(format!("the stamp is not from this cluster's last {STAMP_LIFE}"))
+        .hint("send the unit again with a new stamp, unless you have confirmed it"))
 }
 
 /// `earlier` holds the TIDs of the same transaction.
@@ -84,19 +117,22 @@ pub fn judge(
     state: &State,
     client: ClientId,
     unit: &Unit,
-    earlier: &mut BTreeMap<Tid, u64>,
+    calls: u64,
+    earlier: &mut BTreeMap<(ClientId, Tid), u64>,
 ) -> Result<Verdict, Refusal> {
     let Some(tid) = &unit.tid else { return Ok(Verdict::New(Receipt::default())) };
-    if generated_for(state, tid).is_some() {
+    // A sender that confirms may be a destination of this very cluster, whose unit keeps its TID.
+    let is_free = |id| unit.confirms.is_some() && id <= state.last_number() && state.units.get(client, &id).is_none();
+    if generated_for(state, tid).is_some_and(|id| !is_free(id)) {
         return Err(Refusal::conflict(format!("TID {tid} has the form of those that this cluster makes"))
             .hint("add a prefix or a suffix of your own"));
     }
-    if unit.confirms.is_some_and(|stamp| stamp > state.clock().elapsed || state.clock().since(stamp) > STAMP_LIFE) {
-        return Err(Refusal::conflict(format!("the stamp on unit {tid} is not from this cluster's last {STAMP_LIFE}"))
-            .hint("send it again with a new stamp, unless you have confirmed it"));
-    }
-    let hash = xxh3_64(&encode(&(&unit.queues, &unit.calls)));
-    match earlier.insert(tid.clone(), hash).or_else(|| state.tids.get(client, tid).map(|receipt| receipt.hash)) {
+    unit.confirms.into_iter().try_for_each(|stamp| check_stamp(state, stamp))?;
+    let hash = xxh3_64(&encode(&(&unit.queues, &unit.target_queue, calls)));
+    match earlier
+        .insert((client, tid.clone()), hash)
+        .or_else(|| state.tids.get(client, tid).map(|receipt| receipt.hash))
+    {
         None => Ok(Verdict::New(Receipt { hash, sender_confirms: unit.confirms.is_some(), ..Receipt::default() })),
         Some(known) if known == hash => Ok(Verdict::Duplicate(tid.clone())),
         Some(_) => Err(Refusal::conflict(format!("TID {tid} was already used for a unit with other content"))
@@ -115,11 +151,25 @@ pub fn moved(state: &mut State, unit: &StoredUnit) {
     update(state, unit.client, &unit.tid(state), |receipt| receipt.unit = Some(unit.id));
 }
 
-/// The unit is done or deleted.
-pub fn executed(state: &mut State, unit: &StoredUnit) {
+/// The unit is done or deleted, or was run directly and has failed.
+pub fn ended(state: &mut State, unit: &StoredUnit, failure: Option<&Failure>) {
     if let Some(tid) = &unit.tid {
-        update(state, unit.client, tid, |receipt| receipt.unit = None);
+        update(state, unit.client, tid, |receipt| {
+            (receipt.unit, receipt.failed) = (None, unit.direct.zip(failure.cloned()).map(Box::new))
+        });
     }
+}
+
+/// Lets a later attempt of the sender run the unit again. A delayed resend, or one after the confirm, does not.
+pub fn forget_failure(state: &mut State, client: ClientId, tid: &Tid, fence: Fence) {
+    let is_older = |receipt: Receipt| !receipt.confirmed && receipt.failed.is_some_and(|failed| failed.0 < fence);
+    if state.tids.get(client, tid).is_some_and(is_older) {
+        forget(state, client, tid);
+    }
+}
+
+pub fn forget(state: &mut State, client: ClientId, tid: &Tid) {
+    state.tids.remove(client, tid);
 }
 
 /// Changes a receipt, or a new one, and starts the time that its new status is kept for.
@@ -160,7 +210,7 @@ impl Changes for ConfirmTids {
 
 impl Changes for HoldUnit {
     fn apply(self, state: &mut State, Actor { client, .. }: Actor) -> Result<(), Refusal> {
-        let unit = unit(state, client, &self.tid)?;
+        let unit @ StoredUnit { client, .. } = unit(state, client, &self.tid)?;
         if unit.claim != Some(self.fence) {
             return Err(Refusal::conflict(format!(
                 "fence {} is not that of unit {}'s running attempt",

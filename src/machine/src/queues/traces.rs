@@ -10,6 +10,7 @@ use crate::cluster::clock::Elapsed;
 use crate::cluster::timers::{self, Timer};
 use crate::definitions;
 use crate::operations::{Actor, Answers};
+use crate::outbound::sides;
 use crate::state::{ClientId, State};
 
 const FAILURES_KEPT: usize = 10;
@@ -62,10 +63,12 @@ pub fn info(state: &State, unit: &StoredUnit) -> UnitInfo {
         tid: unit.tid(state),
         status: match (parking, unit.claim) {
             (Some(_), _) => UnitStatus::Parked,
+            _ if unit.prepared.is_some() => UnitStatus::Prepared,
             (_, Some(_)) => UnitStatus::Running,
             _ => UnitStatus::Queued,
         },
         tid_status: None,
+        destination: sides::destination(state, unit.client),
         queues: unit.places().collect(),
         functions: unit.functions.to_vec(),
         user: Some(unit.user.clone()),
@@ -87,7 +90,7 @@ impl Answers for ShowUnit {
         let unit = tids::unit(state, client, &self.tid)?;
         Ok(UnitInfo {
             calls: unit.calls(state),
-            tid_status: tids::status(state, client, &self.tid),
+            tid_status: tids::status(state, unit.client, &self.tid),
             ..info(state, &unit)
         })
     }
@@ -95,6 +98,13 @@ impl Answers for ShowUnit {
 
 impl Answers for TraceUnit {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<UnitInfo, Refusal> {
+        let knows = |client: &ClientId| {
+            let is_stored = tids::unit(state, *client, &self.tid).is_ok_and(|unit| unit.client == *client);
+            is_stored
+                || state.traces.get(*client, &self.tid).is_some()
+                || tids::status(state, *client, &self.tid).is_some()
+        };
+        let client = sides::with_destinations(state, client).find(knows).unwrap_or(client);
         let (tid_status, edits) = (tids::status(state, client, &self.tid), edits::of(state, client, &self.tid));
         let stored = tids::unit(state, client, &self.tid).ok().map(|unit| info(state, &unit));
         let known = stored.or_else(|| Some(state.traces.get(client, &self.tid)?.unit));

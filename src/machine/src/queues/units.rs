@@ -6,13 +6,15 @@
 use std::sync::Arc;
 
 use quorun_api::encoding::is_default;
-use quorun_api::{Call, FailedAttempt, Failure, Fence, Name, Place, QueueName, QueueStatus, Tid, Time};
+use quorun_api::{Call, FailedAttempt, Failure, Fence, Name, NoSend, Place, QueueName, QueueStatus, Tid, Time};
 use serde::{Deserialize, Serialize};
 
 use super::removal::Parking;
 use super::{tids, waits};
 use crate::cluster::clients;
 use crate::cluster::clock::{Clock, Elapsed};
+use crate::outbound::sides;
+use crate::queues::readiness;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Spot};
 
@@ -33,6 +35,9 @@ pub struct Queue {
     pub edits: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub flow: Flow,
+    /// Units before this number are sent though they are NOSENDS.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub released: u64,
 }
 
 /// Lasts until the queue is empty.
@@ -119,6 +124,22 @@ pub struct StoredUnit {
     pub edit: Option<Fence>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parked: Option<Box<Parking>>,
+    /// The id under which its client, not its side, holds the calls that it shares with other receivers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<UnitId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target_queue: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nosend: Option<NoSend>,
+    /// While its transaction is undecided, from when that is an error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<Elapsed>,
+    /// The periodic message that it comes from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub periodic: Option<Name>,
+    /// If another cluster has it run directly, the fence of that cluster's attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub direct: Option<Fence>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -142,7 +163,19 @@ impl StoredUnit {
     }
 
     pub fn calls(&self, state: &State) -> Vec<Call> {
-        state.calls.get(self.client, &self.origin()).map(|calls| calls.to_vec()).unwrap_or_default()
+        let (client, id) = self.calls_key(state);
+        state.calls.get(client, &id).map(|calls| calls.to_vec()).unwrap_or_default()
+    }
+
+    fn calls_key(&self, state: &State) -> (ClientId, UnitId) {
+        self.shared.map_or((self.client, self.origin()), |id| (sides::owner(state, self.client), id))
+    }
+
+    /// The inbound queues in which its destination is to store it. None if it is run there directly, or is not outbound.
+    pub fn store_in(&self, state: &State) -> Option<Vec<QueueName>> {
+        let own = || self.queues.iter().filter(|queue| !queue.is_nameless()).cloned().collect();
+        let named = self.target_queue.clone().map(|queue| vec![queue.into()]);
+        sides::side(state, self.client).and_then(|side| named.or_else(|| side.store.then(own)))
     }
 
     pub fn places(&self) -> impl Iterator<Item = Place> {
@@ -183,23 +216,31 @@ pub fn update_queue(state: &mut State, client: ClientId, name: &QueueName, chang
     }
 }
 
-/// Puts a new unit at the back of its queues. The caller settles it.
+/// Puts a new unit into its queues, by its id: at the back, unless that was reserved. The caller settles it.
 pub fn enqueue(state: &mut State, unit: &mut StoredUnit) {
     let (client, id) = (unit.client, unit.id);
+    let mut new_queues = 0;
     for name in unit.queues.iter() {
         state.positions.insert(client, &(name.clone(), id), ());
         match state.queues.get(client, name) {
+            Some(queue) if id < queue.first => {
+                state.queues.put(client, name, Queue { first: id, depth: queue.depth + 1, ..queue });
+                readiness::settle_unit(state, client, queue.first, |passed| passed.behind += 1);
+            }
             Some(queue) => {
                 unit.behind += 1;
                 state.queues.put(client, name, Queue { depth: queue.depth + 1, ..queue });
             }
-            None => state.queues.insert(client, name, Queue { first: id, depth: 1, ..Queue::default() }),
+            None => {
+                new_queues += 1;
+                state.queues.insert(client, name, Queue { first: id, depth: 1, ..Queue::default() });
+            }
         }
     }
     state.units.insert(client, &id, unit.clone());
     clients::update(state, client, |client| {
         client.units += 1;
-        client.queues += (unit.queues.len() - unit.behind) as u64;
+        client.queues += new_queues;
     });
 }
 
@@ -246,7 +287,27 @@ pub fn dequeue(state: &mut State, unit: &mut StoredUnit) -> Vec<StoredUnit> {
 /// Removes a unit that is in no queue any more.
 pub fn erase(state: &mut State, unit: &StoredUnit) {
     state.units.remove(unit.client, &unit.id);
-    state.calls.remove(unit.client, &unit.origin());
+    drop_calls(state, unit);
+}
+
+/// Calls that receivers share are stored for the first, and counted for each.
+pub fn store_calls(state: &mut State, unit: &StoredUnit, calls: Vec<Call>) {
+    let (client, id) = unit.calls_key(state);
+    let sharers = unit.shared.map_or(0, |id| state.sharers.get(client, &id).unwrap_or(0));
+    unit.shared.into_iter().for_each(|id| state.sharers.put(client, &id, sharers + 1));
+    if sharers == 0 {
+        state.calls.insert(client, &id, calls.into());
+    }
+}
+
+pub fn drop_calls(state: &mut State, unit: &StoredUnit) {
+    let (client, id) = unit.calls_key(state);
+    match unit.shared.and_then(|id| state.sharers.get(client, &id)) {
+        Some(sharers @ 2..) => return state.sharers.put(client, &id, sharers - 1),
+        Some(_) => state.sharers.remove(client, &id),
+        None => {}
+    }
+    state.calls.remove(client, &id);
 }
 
 /// Only a unit that is first in all its queues can have an error, so it is the error of each. The caller saves it.

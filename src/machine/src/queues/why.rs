@@ -6,13 +6,14 @@ use super::readiness::{self, Blocker};
 use super::status::{self, Cause};
 use super::waits::LONGEST_CHAIN;
 use crate::operations::{Actor, Answers};
+use crate::outbound::sides;
 use crate::state::{ClientId, State};
 
 pub fn explain(state: &State, client: ClientId, queue: QueueName) -> Why {
     let mut why = Why { reason: queue.to_string(), root: queue.clone(), chain: vec![queue], hint: None };
     loop {
         let Cause { text, hint, waiting_for, leads_on, .. } = cause(state, client, &why.root);
-        (why.reason, why.hint) = (format!("{} {text}", why.reason), hint);
+        (why.reason, why.hint) = (format!("{} {text}", why.reason), sides::hint(state, client, hint));
         let Some(next) = waiting_for.filter(|next| !why.chain.contains(next)) else { return why };
         why.root = why.chain.push_mut(next).clone();
         if !leads_on || why.chain.len() > LONGEST_CHAIN {

@@ -35,6 +35,8 @@ use crate::jobs::planning::Subject;
 use crate::jobs::runs::Run;
 use crate::jobs::tasks::ParallelTask;
 use crate::queues::outages::Health;
+use crate::queues::periodic::PeriodicState;
+use crate::queues::prepared::Prepared;
 use crate::queues::stops::Stop;
 use crate::queues::sweeps::Sweep;
 use crate::queues::tids::Receipt;
@@ -142,6 +144,16 @@ tables! {
     /// Of the HTTP handlers that have lately not been reached.
     43 health: PerClient<Name, Health>,
 
+    /// The id under which each destination has its outbound queues.
+    44 sides: PerClient<Name, ClientId>,
+    /// For the calls that several receivers share, how many still need them.
+    45 sharers: Table<UnitId, u64>,
+    /// The TIDs that a destination is owed a confirm for, numbered without gaps.
+    46 owed: Table<u64, Tid>,
+    47 prepared: Table<u64, Prepared>,
+    48 prepared_tids: Table<Tid, u64>,
+    49 periodic: Table<Name, PeriodicState>,
+
     50 runs: Table<RunId, Run>,
     51 run_logs: Table<(RunId, u64), LogEntry>,
     /// Each run's copy of its job, from when it came due.
@@ -191,6 +203,12 @@ impl State {
     /// ones, and so need not seek in the store.
     pub fn numbered<K: Key + Clone>(&self, first: &K, number: u64) -> Range {
         Range { unwritten: number > self.written, ..Range::under(first).from(&(first.clone(), number)) }
+    }
+
+    /// Sets so many numbers aside, and returns the first.
+    pub fn reserve(&mut self, count: u64) -> u64 {
+        self.globals.counter += count;
+        self.globals.counter - count + 1
     }
 
     pub fn last_number(&self) -> u64 {

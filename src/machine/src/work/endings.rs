@@ -7,6 +7,7 @@ use crate::jobs::runs::Verdict;
 use crate::jobs::steps::Exit;
 use crate::jobs::{activations, events, steps, tasks};
 use crate::operations::Actor;
+use crate::outbound::sides;
 use crate::queues::{completion, edits, outages, sending};
 use crate::state::State;
 
@@ -24,7 +25,8 @@ pub fn report(state: &mut State, worker: Option<WorkerId>, outcome: Outcome) {
             outages::note(state, &claim, activation, &outcome);
         }
         // A refusal here would make the holder resend for ever, so what is wrong fails the work instead.
-        let checked = outcome.check().and_then(|()| events::check(state, claim.client, &outcome.events));
+        let checked =
+            outcome.check().and_then(|()| events::check(state, sides::owner(state, claim.client), &outcome.events));
         let failed = |problem| Outcome::failed(outcome.fence, Failure::bad_follow_up(&problem));
         let outcome = checked.err().map(failed).unwrap_or(outcome);
         end(state, &claim, outcome);
@@ -55,7 +57,7 @@ fn end(state: &mut State, claim: &Claim, mut outcome: Outcome) {
         Work::Run(_) | Work::Edit(_) => None,
     };
     let Some(user) = user else { return };
-    let actor = Actor { client, user: &user };
+    let actor = Actor { client: sides::owner(state, client), user: &user };
     let is_done = match &claim.work {
         Work::Units(activation) => end_units(state, claim, activation, outcome),
         work => {

@@ -5,12 +5,15 @@ use quorun_api::{ListWork, Refusal, WorkInfo};
 use super::claims::{Claim, Work};
 use crate::cluster::clients;
 use crate::operations::{Actor, Answers};
+use crate::outbound::sides;
 use crate::state::State;
 
 impl Answers for ListWork {
     fn answer(self, state: &State, actor: Actor) -> Result<Vec<WorkInfo>, Refusal> {
-        let visible =
-            state.claims.iter().filter(|(_, claim)| claim.client == actor.client || actor.client == clients::DEFAULT);
+        let visible = state
+            .claims
+            .iter()
+            .filter(|(_, claim)| sides::owner(state, claim.client) == actor.client || actor.client == clients::DEFAULT);
         let mut rows: Vec<_> = visible.filter_map(|(fence, claim)| info(state, *fence, claim)).collect();
         rows.sort_by_key(|row| (row.node.clone(), row.kind));
         Ok(rows)
@@ -32,6 +35,7 @@ fn info(state: &State, fence: u64, claim: &Claim) -> Option<WorkInfo> {
         client: state.clients.get(&claim.client)?.name.clone(),
         fence,
         queue: unit.as_ref().map(|unit| unit.queues[0].clone()),
+        destination: sides::destination(state, claim.client),
         tid: unit.map(|unit| unit.tid(state)),
         run,
         what: function.or_else(|| Some(state.runs.get(claim.client, &run?)?.info.job.to_string())).unwrap_or_default(),

@@ -175,3 +175,58 @@ fn a_function_name_for_each_queue_does_not_fill_memory_and_all_run() {
     while report(&mut rig, None) {}
     assert_eq!(rig.call(AwaitEmpty { pattern: Pattern::ALL }), Ok(()));
 }
+
+fn destination(rig: &mut Rig, name: &str) {
+    let target =
+        Target::Cluster(Remote { addresses: vec!["far:1".to_owned()], token: Secret("t".to_owned()), client: None });
+    rig.call(Apply::set(Definition::Destination(
+        Destination { name: parse(name), store: true, terms: Terms::default(), target }.into(),
+    )))
+    .unwrap();
+}
+
+#[test]
+fn a_payload_for_many_receivers_is_stored_once_and_freed_with_the_last() {
+    let mut rig = rig();
+    let stored = |rig: &mut Rig| {
+        rig.reopen();
+        rig.store.scan(&[0], &[255]).map(|(key, row)| key.len() + row.len()).sum::<usize>()
+    };
+    (0..10).for_each(|number| destination(&mut rig, &format!("d{number}")));
+    let (before, receivers) =
+        (stored(&mut rig), (0..100).map(|number| parse(format!("d{}=Q{number}", number % 10))).collect());
+    let calls = vec![Call { function: parse("f"), payload: Payload::Bytes(vec![7; 1 << 20].into()) }];
+    let sent = rig
+        .call(SendUnits {
+            transactions: vec![vec![Unit { calls, receivers, nosend: Some(NoSend::X), ..Unit::default() }]],
+        })
+        .unwrap();
+    for (index, sent) in sent.committed[0].iter().enumerate() {
+        assert!(index % 33 != 0 || ((1 << 20)..(1 << 20) * 11 / 10).contains(&(stored(&mut rig) - before)));
+        assert_eq!(rig.call(ShowUnit { tid: sent.tid.clone() }).unwrap().calls[0].payload.bytes().len(), 1 << 20);
+        rig.call(DeleteUnit { tid: sent.tid.clone() }).unwrap();
+    }
+    assert!(stored(&mut rig) - before < 100_000);
+}
+
+#[test]
+fn periodic_messages_that_are_not_due_need_no_tick() {
+    let mut rig = rig();
+    let message = |number| {
+        let (name, start) = (parse(format!("p{number}")), Some(rig.wall().plus(Span::days(1))));
+        Definition::Periodic(Periodic {
+            name,
+            queue: parse("Q"),
+            function: parse("f"),
+            data: None,
+            every: Span(1),
+            start,
+            limit: None,
+        })
+    };
+    rig.call(Apply { set: (0..1000).map(message).collect(), ..Apply::default() }).unwrap();
+    while rig.tick() {}
+    let entries = rig.log.len();
+    rig.elapse(Span::minutes(30));
+    assert!(!rig.log[entries..].iter().any(|(_, command)| matches!(command, Command::Tick(_))));
+}

@@ -30,6 +30,8 @@ fn the_stored_format_is_unchanged() {
     rig.call(SubmitJob { argv: vec!["true".to_owned()], ..SubmitJob::default() }).unwrap();
     let night = serde_json::json!([
         { "event": { "name": "e" } },
+        { "destination": { "name": "d", "store": true, "target": { "cluster": { "addresses": ["far:1"], "token": "t" } } } },
+        { "periodic": { "name": "p", "queue": "P", "function": "f", "every": "1h" } },
         { "calendar": { "name": "c", "holidays": ["2027-12-24"] } },
         { "mode": { "name": "m", "background": 3 } },
         { "timetable": { "switches": { "00:00": "m" } } },
@@ -39,6 +41,13 @@ fn the_stored_format_is_unchanged() {
     ]);
     rig.call(Apply { set: serde_json::from_value(night).unwrap(), in_set: Some(parse("s")), ..Apply::default() })
         .unwrap();
+    let shared = Unit {
+        calls: vec![call.clone()],
+        receivers: vec![parse("d=X"), parse("d=Y")],
+        nosend: Some(NoSend::S),
+        ..Unit::default()
+    };
+    rig.call(PrepareUnits { units: vec![shared], ..PrepareUnits::default() }).unwrap();
     for key in ["k1", "k2"] {
         rig.call(RaiseEvent { name: parse("e"), argument: Some("x".to_owned()), key: Some(parse(key)) }).unwrap();
     }

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bounds;
+mod exchange;
 mod format;
 mod job_verbs;
 mod rig;

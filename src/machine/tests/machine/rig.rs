@@ -24,6 +24,8 @@ pub struct Rig {
     pub wall_offset: i64,
     pub term: u64,
     pub client: Name,
+    /// For these clients, operations on queues are for this destination.
+    pub outbound: BTreeMap<Name, Name>,
     pub nodes: BTreeMap<Name, Node>,
     pub ticket: Ticket,
 }
@@ -45,6 +47,7 @@ impl Rig {
             now: 0,
             wall_offset: 0,
             term: 1,
+            outbound: BTreeMap::new(),
             client,
             nodes: BTreeMap::new(),
             ticket,
@@ -55,6 +58,10 @@ impl Rig {
 
     pub fn open_producer(&mut self) {
         self.ticket = Ticket { producer: decode(&self.apply(Command::OpenProducer).unwrap()).unwrap(), number: 0 };
+    }
+
+    pub fn destination(&self) -> Option<Name> {
+        self.outbound.get(&self.client).cloned()
     }
 
     pub fn wall(&self) -> Time {
@@ -70,11 +77,11 @@ impl Rig {
     }
 
     pub fn request(&mut self, request: Request) -> Reply {
-        let caller = Caller { client: self.client.clone(), user: Name::ADMIN };
+        let caller = Caller { client: self.client.clone(), user: Name::ADMIN, to: self.destination() };
         match request {
             Request::Change(change) => {
                 self.ticket.number += 1;
-                match self.apply(Command::Change { caller, ticket: self.ticket, change: change.clone() }) {
+                match self.apply(Command::Change { caller, ticket: Some(self.ticket), change: change.clone() }) {
                     // The cluster has forgotten the idle producer. The SDK opens another too.
                     Err(refusal) if refusal.kind == RefusalKind::OutcomeUnknown => {
                         self.open_producer();

@@ -63,7 +63,22 @@ impl Arguments {
         let functions = self.get("function").unwrap_or("f".to_owned());
         let payload = Payload::Json(self.get("data").unwrap_or("null".to_owned()).into());
         let calls = functions.split('/').map(|name| Call { function: parse(name), payload: payload.clone() }).collect();
-        Unit { calls, queues, tid, ..Unit::default() }
+        let receivers = self.get("receivers").iter().flat_map(|all: &String| all.split(' ').map(parse)).collect();
+        Unit {
+            calls,
+            queues,
+            tid,
+            receivers,
+            nosend: self.get("nosend"),
+            target_queue: self.get("target_queue"),
+            ..Unit::default()
+        }
+    }
+
+    /// From QUEUE/TID.
+    fn placed(&self, word: &str) -> Unit {
+        let (queue, tid) = word.split_once('/').unwrap();
+        self.unit(vec![parse(queue)], Some(parse(tid)))
     }
 }
 
@@ -90,6 +105,10 @@ impl goldenscript::Runner for Story {
             let what = match &work {
                 _ if let Some(step) = job_verbs::describe(&work) => step,
                 Assignment::Program(_) => unreachable!("a program is a step"),
+                Assignment::Units(task, _) if task.deliveries[0].calls[0].function.starts_with("quorun.") => {
+                    let data: Value = task.deliveries[0].calls[0].payload.parse().unwrap();
+                    format!("telling: {}", data["text"])
+                }
                 Assignment::Units(task, _) if task.deliveries[0].user != Name::ADMIN => {
                     format!("{} as {}", task.deliveries[0].tid, task.deliveries[0].user)
                 }
@@ -123,6 +142,23 @@ impl Story {
             "elapse" => rig.elapse(parse(first)),
             "producer" => rig.open_producer(),
             "client" => rig.client = parse(first),
+            // With no word, it is the inbound queues again.
+            "to" => rig.outbound = first.parse().map(|to| (rig.client.clone(), to)).into_iter().collect(),
+            "commit" => {
+                let units = arguments.words[1..].iter().map(|word| arguments.placed(word)).collect();
+                let duplicate = rig.call(CommitPrepared { tid: parse(first), units })?.duplicate;
+                return Ok(duplicate.then(|| "duplicate".to_owned()).into_iter().collect());
+            }
+            "prepare" => {
+                let (units, sequence) =
+                    (arguments.words.iter().map(|word| arguments.placed(word)).collect(), arguments.get("sequence"));
+                let sent = rig.call(PrepareUnits { units, sequence: sequence.unwrap_or_default(), timeout: None })?;
+                return Ok(sent
+                    .iter()
+                    .filter(|sent| sent.duplicate)
+                    .map(|sent| format!("{}: duplicate", sent.tid))
+                    .collect());
+            }
             "worker" => {
                 let (worker, client, concurrency) =
                     (first.parse().unwrap(), rig.client.clone(), arguments.get("concurrency"));
@@ -184,12 +220,7 @@ impl Story {
                     ..arguments.unit(arguments.all(0), arguments.get("tid"))
                 }]);
             }
-            // Each word is QUEUE/TID.
-            "transaction" => {
-                let units = arguments.words.iter().map(|word| word.split_once('/').unwrap());
-                return self
-                    .send(units.map(|(queue, tid)| arguments.unit(vec![parse(queue)], Some(parse(tid)))).collect());
-            }
+            "transaction" => return self.send(arguments.words.iter().map(|word| arguments.placed(word)).collect()),
             "resend" => drop(rig.apply(
                 rig.log.iter().rfind(|(_, command)| matches!(command, Command::Change { .. })).unwrap().1.clone(),
             )?),
@@ -216,7 +247,8 @@ impl Story {
     /// The worker and the fence of the last task that had this TID, or had it at `attempt`, and the units before it.
     fn task_of(&self, tid: &str, arguments: &Arguments) -> (Option<WorkerId>, Fence, usize) {
         let is_it = |unit: &Delivery| {
-            *unit.tid == *tid && arguments.get("attempt").is_none_or(|attempt: u32| attempt == unit.attempt)
+            (*unit.tid == *tid || tid == "latest")
+                && arguments.get("attempt").is_none_or(|attempt: u32| attempt == unit.attempt)
         };
         let found = self.started.iter().rev().find_map(|(holder, work)| match work {
             Assignment::Units(task, _) => Some((holder.worker, task.fence, task.deliveries.iter().position(is_it)?)),
@@ -265,9 +297,9 @@ impl Story {
         let some =
             |label: &str, value: Option<String>| value.map(|value| format!("  {label}={value}")).unwrap_or_default();
         Ok(match what {
-            "queues" => {
-                let queues =
-                    rig.call(ListQueues::new(if first.is_empty() { Pattern::ALL } else { parse(first) }))?.rows;
+            "queues" | "hanging" | "erring" => {
+                let all = ListQueues::new(if first.is_empty() { Pattern::ALL } else { parse(first) });
+                let queues = rig.call(ListQueues { hanging: what == "hanging", errors: what == "erring", ..all })?.rows;
                 let line = |queue: QueueInfo| {
                     let attempts = some("attempts", queue.error.is_some().then(|| queue.attempts.to_string()));
                     let stops = some("stops", (queue.stops > 0).then(|| queue.stops.to_string()));
@@ -289,6 +321,28 @@ impl Story {
             "units" | "parked" => {
                 let list = ListUnits { pattern: parse(first), calls: false, parked: what == "parked", from: None };
                 vec![format!("[{}]", rig.call(list)?.rows.iter().map(|unit| &unit.tid).join(" "))]
+            }
+            "periodic" => {
+                let info = rig.call(ShowPeriodic { name: parse(first) })?;
+                vec![format!(
+                    "runs={}{}  {}",
+                    info.run_count,
+                    some("last", info.last_run.map(|time| time.to_string()[11..].to_owned())),
+                    info.reason
+                )]
+            }
+            "destinations" => {
+                let line = |it: DestinationInfo| {
+                    format!(
+                        "{}  {}  units={}  owed={}{}",
+                        it.name,
+                        it.status,
+                        it.units,
+                        it.confirms_owed,
+                        some("down", it.down)
+                    )
+                };
+                rig.call(ListDestinations {})?.into_iter().map(line).collect()
             }
             "tids" => {
                 let line = |entry: TidInfo| format!("{}={}", entry.tid, entry.status);

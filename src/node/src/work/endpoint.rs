@@ -5,12 +5,11 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use quorun_api::{Endpoint, Failure, FailureKind, Outcome, Span, Task, Time, limits};
-use quorun_machine::Standing;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use reqwest::{Client, Request, Response, StatusCode, redirect};
 use standardwebhooks::Webhook;
 
-use super::{Site, Standings, exchange};
+use super::exchange;
 
 /// Only a body of this type is read as a reply. Any other is the endpoint's own business.
 const REPLY_TYPE: &str = "application/vnd.quorun.reply+json";
@@ -29,21 +28,21 @@ pub fn client() -> reqwest::Result<Client> {
         .build()
 }
 
-pub async fn run(site: &Site, task: Task, endpoint: Endpoint, mut standing: Standings) -> Outcome {
-    let failure = tokio::select! {
-        biased;
-        () = site.leases.lapse(task.lost_after.into()) => Failure::lease_lapsed(task.lost_after),
-        _ = standing.wait_for(|standing| matches!(standing, None | Some(Standing::Cancelled))) => Failure::unreached("its claim has ended"),
-        () = tokio::time::sleep(task.timeout.into()) => Failure::timed_out(task.timeout),
-        posted = post(&site.http, &task, &endpoint) => match posted {
-            Ok(outcome) => return outcome,
-            Err(error) => Failure::unreached(format!("{error:#}")),
-        },
+/// Asks with HEAD, so that the endpoint gets no delivery.
+pub async fn test(endpoint: &Endpoint) -> Result<String, String> {
+    let asked = async {
+        let request = client()?.head(&endpoint.url).headers(headers(endpoint, [])?).timeout(2 * CONNECT_WITHIN);
+        anyhow::Ok(request.send().await.map_err(reqwest::Error::without_url)?.status())
     };
-    Outcome::failed(task.fence, failure)
+    match asked.await.map_err(|error| format!("{error:#}"))? {
+        status if kind(status) == Some(FailureKind::Unreached) => {
+            Err(format!("it answers a HEAD request with HTTP {status}"))
+        }
+        status => Ok(format!("it is reached, and answers a HEAD request with HTTP {status}")),
+    }
 }
 
-async fn post(client: &Client, task: &Task, endpoint: &Endpoint) -> Result<Outcome> {
+pub async fn post(client: &Client, task: &Task, endpoint: &Endpoint) -> Result<Outcome> {
     // The URL's query may hold a secret, so errors do not quote it.
     let response = client.execute(request(client, task, endpoint)?).await.map_err(reqwest::Error::without_url)?;
     let (status, retry_after) = (response.status(), retry_after(&response).unwrap_or_default());
@@ -70,11 +69,20 @@ fn request(client: &Client, task: &Task, endpoint: &Endpoint) -> Result<Request>
         ("webhook-timestamp", &now.to_string()),
         ("webhook-signature", &signature),
     ];
+    Ok(client
+        .post(&endpoint.url)
+        .headers(headers(endpoint, own)?)
+        .body(body)
+        .build()
+        .map_err(reqwest::Error::without_url)?)
+}
+
+fn headers<'a>(endpoint: &'a Endpoint, own: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (name, value) in endpoint.headers.iter().map(|(name, value)| (&**name, &*value.0)).chain(own) {
         headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
     }
-    Ok(client.post(&endpoint.url).headers(headers).body(body).build().map_err(reqwest::Error::without_url)?)
+    Ok(headers)
 }
 
 fn kind(status: StatusCode) -> Option<FailureKind> {

@@ -1,17 +1,19 @@
 //! The node's work processes: runs what the machine has given to this node, and reports how it ends.
 
 mod command;
-mod endpoint;
+pub mod endpoint;
 mod exchange;
+pub mod mail;
 pub mod output;
 mod program;
+pub mod remote;
 pub mod workers;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorun_api::{CANCEL_GRACE, Failure, Fence, Outcome, Target, Task};
+use quorun_api::{CANCEL_GRACE, Failure, FailureKind, Fence, Outcome, Target, Task};
 use quorun_machine::{Assignment, Command, Standing};
 use quorun_replica::Priority;
 use tokio::sync::watch;
@@ -32,6 +34,7 @@ struct Site {
     leases: Leases,
     warden: Warden,
     http: reqwest::Client,
+    remotes: remote::Remotes,
     config: Arc<Config>,
 }
 
@@ -40,13 +43,14 @@ type Standings = watch::Receiver<Option<Standing>>;
 
 pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, config: Config) -> anyhow::Error {
     let site = match command::clear_replies(&config.data).and_then(|()| Ok(endpoint::client()?)) {
-        Ok(http) => Site { cluster, leases, warden, http, config: config.into() },
+        Ok(http) => Site { cluster, leases, warden, http, remotes: Default::default(), config: config.into() },
         Err(error) => return error,
     };
     tokio::select! {
-        error = follow_claims(&site) => error,
-        never = output::tidy_forever(&site) => match never {},
-    }
+            error = follow_claims(&site) => error,
+            never = output::tidy_forever(&site) => match never {},
+    never = remote::confirm_forever(&site) => match never {},
+        }
 }
 
 async fn follow_claims(site: &Site) -> anyhow::Error {
@@ -108,12 +112,37 @@ async fn run(site: Site, assignment: Assignment, standing: Standings) {
 async fn handle(site: &Site, task: Task, target: Option<Target>, standing: Standings) -> Outcome {
     match target {
         Some(Target::Command(argv)) => command::run(site, task, argv, standing).await,
-        Some(Target::Http(endpoint)) => endpoint::run(site, task, endpoint, standing).await,
+        Some(Target::Http(endpoint)) => {
+            site.bounded(&task, standing, endpoint::post(&site.http, &task, &endpoint)).await
+        }
+        Some(Target::Cluster(remote)) => site.bounded(&task, standing, site.remotes.deliver(&task, &remote)).await,
+        Some(Target::Smtp(mailer)) => site.bounded(&task, standing, mail::send(&task, &mailer)).await,
         None => Outcome::failed(task.fence, Failure::unreached("its handler was deleted")),
     }
 }
 
 impl Site {
+    /// Runs an exchange with another host, for as long as the task's lease, claim and timeout allow.
+    async fn bounded(
+        &self,
+        task: &Task,
+        mut standing: Standings,
+        exchange: impl Future<Output = anyhow::Result<Outcome>>,
+    ) -> Outcome {
+        let failure = tokio::select! {
+            biased;
+            () = self.leases.lapse(task.lost_after.into()) => Failure::lease_lapsed(task.lost_after),
+            _ = standing.wait_for(|standing| matches!(standing, None | Some(Standing::Cancelled))) => {
+                Failure::new(FailureKind::Lost, "its claim has ended")
+            }
+            () = tokio::time::sleep(task.timeout.into()) => Failure::timed_out(task.timeout),
+            ended = exchange => match ended {
+                Ok(outcome) => return outcome,
+                Err(error) => Failure::unreached(format!("{error:#}")),
+            },
+        };
+        Outcome::failed(task.fence, failure)
+    }
     /// Has the warden pause or end a child when its standing calls for that. Never returns.
     async fn obey(&self, fence: Fence, mut standing: Standings) -> std::convert::Infallible {
         while changed_from(&mut standing, Standing::Held).await == Some(Standing::Captured) {

@@ -60,7 +60,8 @@ fn start_only(site: &Site, launch: &Launch) -> Exit {
 /// Gives a print command its spool, which it need not read to the end.
 async fn feed(site: &Site, client: Name, mut input: Option<ReadLog>, mut stdin: pipe::Sender) -> Result<(), Refusal> {
     while let Some(read) = input.take() {
-        let (caller, query) = (Caller { client: client.clone(), user: Name::ADMIN }, Query::ReadLog(read.clone()));
+        let (caller, query) =
+            (Caller { client: client.clone(), user: Name::ADMIN, to: None }, Query::ReadLog(read.clone()));
         let page: LogPage = decode(&site.cluster.replica.scan(move |machine| machine.query(&caller, query)).await?)?;
         for entry in page.entries {
             if stdin.write_all(&entry.text).await.is_err() {

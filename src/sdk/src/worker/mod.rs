@@ -70,6 +70,7 @@ impl Worker {
                 user: Name::ADMIN,
                 calls,
                 run: None,
+                store_in: None,
             })
         };
         let deliveries = (1..).zip(units).map(deliver).collect::<Result<_, Error>>()?;

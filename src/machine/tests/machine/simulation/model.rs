@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use quorun_api::{Delivery, Fence, ListClients, ListQueues, ListUnits, Name, Pattern, QueueName, Sent, Tid, Unit};
+use quorun_api::{
+    ClientInfo, Delivery, DestinationInfo, Fence, ListClients, ListDestinations, ListQueues, ListUnits, Name, Pattern,
+    QueueName, Sent, Sequence, Tid, Unit,
+};
 
 use crate::rig::Rig;
 
@@ -18,6 +21,8 @@ pub struct Model {
     pub on_hold: BTreeSet<Tid>,
     /// For each stop, the units that it lets drain.
     stops: BTreeMap<(Name, Pattern), Vec<Vec<Tid>>>,
+    /// The undecided transactions, each with its client.
+    pub prepared: Vec<(Name, Vec<Tid>, Sequence)>,
     pub completed: usize,
 }
 
@@ -35,6 +40,16 @@ impl Model {
         let new = self.known.insert((client.clone(), tid.clone()));
         self.of(client).extend(new.then_some((tid, unit)));
         new
+    }
+
+    /// The units of a commit count as sent together with the prepared ones.
+    pub fn add_beside(&mut self, client: &Name, prepared: &[Tid], sequence: Sequence, added: Vec<(Tid, Unit)>) {
+        let draining = self.stops.values_mut().flatten().filter(|draining| draining.contains(&prepared[0]));
+        draining.for_each(|draining| draining.extend(added.iter().map(|(tid, _)| tid.clone())));
+        self.known.extend(added.iter().map(|(tid, _)| (client.clone(), tid.clone())));
+        let first = self.of(client).iter().position(|(tid, _)| *tid == prepared[0]).unwrap();
+        let place = first + if sequence == Sequence::After { prepared.len() } else { 0 };
+        self.of(client).splice(place..place, added);
     }
 
     pub fn remove(&mut self, client: &Name, tid: &Tid) -> Unit {
@@ -72,6 +87,7 @@ impl Model {
 
     fn check_allowed(&self, Delivery { client, tid, queues, .. }: &Delivery) {
         assert!(!self.on_hold.contains(tid), "{tid} starts again though it is on hold");
+        assert!(self.prepared.iter().all(|(_, tids, _)| !tids.contains(tid)), "{tid} starts though it is prepared");
         for ((_, pattern), stops) in self.stops.iter().filter(|((of, _), _)| of == client) {
             let matches = queues.iter().any(|queue| pattern.matches(&queue.name))
                 || (queues.is_empty() && pattern.matches("*:1"));
@@ -119,7 +135,13 @@ impl Model {
         let failed = rig.call(ListQueues { errors: true, ..ListQueues::new(Pattern::ALL) }).unwrap().rows;
         assert_eq!(failed, listed.iter().filter(|queue| queue.error.is_some()).cloned().collect::<Vec<_>>());
 
-        let info = rig.call(ListClients {}).unwrap().into_iter().find(|info| info.name == client).unwrap();
+        let mut info = rig.call(ListClients {}).unwrap().into_iter().find(|info| info.name == client).unwrap();
+        for DestinationInfo { units, queues, parked_units, failed_queues, down, .. } in
+            rig.call(ListDestinations {}).unwrap()
+        {
+            info =
+                ClientInfo { units, queues, parked_units, failed_queues, handlers_down: down.is_some().into(), ..info };
+        }
         assert_eq!((info.units, info.queues), (self.of(&client).len() as u64, listed.len() as u64));
         assert_eq!(info.parked_units, self.parked.values().filter(|(of, _)| *of == client).count() as u64);
         assert!(info.failed_queues == failed.len() as u64 || info.handlers_down > 0);

@@ -19,7 +19,10 @@ impl World {
             queues: (0..places).map(|_| parse::<QueueName>(self.pick(&QUEUES))).unique().collect(),
             tid: self.one_in(3).then(|| parse(format!("tid-{}", self.random.u64(..)))),
             not_before: self.one_in(15).then(|| self.rig.wall().plus(Span(self.random.u64(..4000)))),
-            confirms: None,
+            // So also what a handler returns.
+            to: self.rig.destination(),
+            nosend: self.one_in(20).then_some(NoSend::S),
+            ..Unit::default()
         }
     }
 
@@ -81,7 +84,9 @@ impl World {
             error: self.one_in(4).then(|| "BROKE".to_owned()),
             ..Filter::default()
         };
-        match self.random.u32(..32) {
+        match self.random.u32(..37) {
+            32..34 => self.prepare(),
+            34..37 => self.decide(),
             0..4 => self.register(pattern),
             4 => drop(self.rig.call(Apply::remove(DefinitionKind::Registration.key(pattern)))),
             5..8 => self.activate(pattern),
@@ -100,6 +105,31 @@ impl World {
             }
             _ => self.restore(pattern),
         }
+    }
+
+    fn prepare(&mut self) {
+        let (client, sequence) = (self.rig.client.clone(), self.pick(&[Sequence::Before, Sequence::After]));
+        let units = (0..self.random.usize(1..=2)).map(|_| self.unit()).collect_vec();
+        let sent = self.rig.call(PrepareUnits { units: units.clone(), sequence, timeout: Some(Span(3000)) }).unwrap();
+        self.model.prepared.push((client.clone(), sent.iter().map(|sent| sent.tid.clone()).collect(), sequence));
+        units.into_iter().zip(sent).for_each(|(unit, sent)| self.model.acknowledged(&client, unit, sent));
+    }
+
+    /// Commits or aborts the client's oldest prepared transaction.
+    fn decide(&mut self) {
+        let Some(index) = self.model.prepared.iter().position(|(client, ..)| *client == self.rig.client) else {
+            return;
+        };
+        let (client, tids, sequence) = self.model.prepared.remove(index);
+        let tid = self.pick(&tids);
+        if self.one_in(3) {
+            self.rig.call(AbortPrepared { tid }).unwrap();
+            return tids.iter().for_each(|tid| drop(self.model.remove(&client, tid)));
+        }
+        let queues = self.model.of(&client).iter().find(|(known, _)| *known == tid).unwrap().1.queues.clone();
+        let units = (0..self.random.usize(..3)).map(|_| Unit { queues: queues.clone(), ..self.unit() }).collect_vec();
+        let added = self.rig.call(CommitPrepared { tid, units: units.clone() }).unwrap().added;
+        self.model.add_beside(&client, &tids, sequence, added.into_iter().map(|sent| sent.tid).zip(units).collect());
     }
 
     fn activate(&mut self, pattern: Pattern) {
@@ -218,6 +248,7 @@ impl World {
     }
 
     pub fn free_all_queues(&mut self) {
+        self.decide();
         let client = self.rig.client.clone();
         self.rig.call(SwitchScheduler { on: true }).unwrap();
         self.rig.call(RestartQueues { force: true, ..RestartQueues::new(Pattern::ALL) }).unwrap();

@@ -10,7 +10,8 @@ use super::model::Model;
 use crate::rig::{Rig, parse};
 
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
-pub const CLIENTS: [&str; 2] = ["default", "other"];
+/// All the last one's units are outbound.
+pub const CLIENTS: [&str; 3] = ["default", "other", "sender"];
 const WORKERS: std::ops::Range<u64> = 0..4;
 const DIALOG: usize = 2;
 const BACKGROUND: usize = 1;
@@ -54,7 +55,7 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let (model, work, runs_started) = Default::default();
         let mut world = Self { rig: Rig::new(), model, random: fastrand::Rng::with_seed(seed), work, runs_started };
-        world.rig.call(CreateClient { name: parse(CLIENTS[1]) }).unwrap();
+        CLIENTS[1..].iter().for_each(|name| world.rig.call(CreateClient { name: parse(name) }).unwrap());
         NODES.iter().for_each(|node| world.restart(&parse(node)));
         let pair = Group { name: parse("pair"), nodes: NODES[1..].iter().map(parse).collect() };
         world.rig.call(Apply::set(Definition::Group(pair))).unwrap();
@@ -72,6 +73,15 @@ impl World {
             world.rig.call(Apply::set(Definition::Handler(handler))).unwrap();
             world.register(Pattern::ALL);
         });
+        let terms = Terms { max_active: Some(2), pause: Some(Span(2000)), ..Terms::default() };
+        let target = Target::Cluster(Remote {
+            addresses: vec!["far:1".to_owned()],
+            token: Secret("t".to_owned()),
+            client: None,
+        });
+        let far = Destination { name: parse("far"), store: seed.is_multiple_of(2), terms, target };
+        world.rig.call(Apply::set(Definition::Destination(far.into()))).unwrap();
+        world.rig.outbound.insert(parse(CLIENTS[2]), parse("far"));
         world
     }
 
@@ -180,6 +190,7 @@ impl World {
             return drop(self.rig.apply(Command::EndStep { fence, exit }));
         };
 
+        self.rig.client = task.deliveries[0].client.clone();
         let mut outcome = Outcome { fence, done: task.deliveries.len(), ..Outcome::default() };
         if !succeed && self.one_in(5) {
             use FailureKind::*;
