@@ -12,7 +12,8 @@ test: setup .venv/installed
 lint: setup .venv/installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	.venv/bin/ruff check --line-length 120 src
+	.venv/bin/ruff check --line-length 120 src bench
+	.venv/bin/mypy --strict --cache-dir target/mypy bench
 
 setup:
 	@scripts/setup.sh

@@ -1,7 +1,7 @@
-# Sourced by the benchmarks: starts three local nodes in $dir, and ends them at exit.
+# Sourced by the benchmarks: starts three local nodes in $dir. At exit it ends them, and the processes in $others.
 dir=$(mktemp -d)
-pids=()
-trap 'kill "${pids[@]}" 2>/dev/null; wait; rm -rf "$dir"' EXIT
+pids=() others=()
+trap 'kill "${pids[@]}" "${others[@]}" 2>/dev/null; wait; rm -rf "$dir"' EXIT
 export QUORUN_PROFILE=$dir/admin.toml
 
 quorun init "$dir" --node a=127.0.0.1:7700 --node b=127.0.0.1:7702 --node c=127.0.0.1:7704 >/dev/null
@@ -22,7 +22,7 @@ timed() {
 usage() {
     echo "$1: disk $(du -sm "$dir"/[abc]/data | cut -f 1 | xargs) MiB;" \
         "peak memory $(for pid in "${pids[@]}"; do awk '/VmHWM/ { print int($2 / 1024) }' "/proc/$pid/status"; done | xargs) MiB;" \
-        "leader changes so far $(($(grep -c 'the leader is' "$dir/a.log") - 1))"
+        "Raft term $(grep -o 'term=[0-9]*' "$dir/a.log" | tail -n 1 | cut -d = -f 2)"
 }
 
 # Each node's share of a core over 30 s, in which the benchmark asks for nothing.

@@ -93,6 +93,9 @@ pub struct Task {
     pub batched: bool,
     pub timeout: Span,
     pub lost_after: Span,
+    /// For an outbound queue, what tells this sender from the destination's others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender: Option<u64>,
 }
 
 /// How a task ended.

@@ -156,6 +156,19 @@ impl Destination {
         }
     }
 
+    pub fn is_mail(&self) -> bool {
+        matches!(self.target, Target::Smtp(_))
+    }
+
+    /// None unless it is a cluster.
+    pub fn target_client(&self) -> Option<Name> {
+        if let Target::Cluster(remote) = &self.target {
+            Some(remote.client.clone().unwrap_or(Name::DEFAULT_CLIENT))
+        } else {
+            None
+        }
+    }
+
     pub fn is_cluster(&self) -> bool {
         matches!(self.target, Target::Cluster(_))
     }

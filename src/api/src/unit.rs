@@ -113,7 +113,7 @@ keywords!("lowercase" NoSend {
 });
 
 /// One of the places that a unit is sent to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialOrd, Ord, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Receiver {
     pub to: Name,

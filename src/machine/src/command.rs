@@ -47,6 +47,8 @@ pub enum Command {
     Output(Output),
     /// A destination has had the confirms that it was owed, up to this one.
     Confirmed(Confirms),
+    /// The destination of this claim has taken its unit, and is running it.
+    Reached(Fence),
     /// Of an external step.
     EndStep {
         fence: Fence,
@@ -80,6 +82,12 @@ impl Command {
                 outcomes.into_iter().for_each(|outcome| endings::report(state, worker, outcome));
             }
             Self::Confirmed(confirms) => crate::outbound::confirms::paid(state, confirms),
+            Self::Reached(fence) => state
+                .claims
+                .get(&fence)
+                .map(|claim| claim.client)
+                .into_iter()
+                .for_each(|side| sides::reached(state, side)),
             Self::Output(output) => log::append_output(state, output),
             Self::EndStep { fence, exit } => endings::exited(state, fence, exit),
             Self::Paused { fence, pid } => inside::paused(state, fence, pid),

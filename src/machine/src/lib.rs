@@ -29,7 +29,8 @@ pub use jobs::log::Output;
 pub use jobs::steps::Exit;
 pub use outbound::confirms::Confirms;
 use quorun_api::{
-    Destination, DestinationInfo, Fence, Name, NodeInfo, Query, Refusal, Remote, RunId, SchedulerInfo, Tid, limits,
+    Destination, DestinationInfo, Fence, Name, NodeInfo, Query, ReceiveConfirms, Refusal, Remote, RunId, SchedulerInfo,
+    limits,
 };
 use state::State;
 pub use state::store::{MemoryStore, Rows, Store, Write};
@@ -112,7 +113,7 @@ impl Machine {
     }
 
     /// The confirms that are owed by the outbound schedulers which `node` leads.
-    pub fn confirms(&self, node: &Name, except: &BTreeSet<u64>) -> Vec<(Confirms, Remote, Vec<Tid>)> {
+    pub fn confirms(&self, node: &Name, except: &BTreeSet<u64>) -> Vec<(Confirms, Remote, ReceiveConfirms)> {
         outbound::confirms::owed_by(&self.state, node, except)
     }
 

@@ -132,9 +132,9 @@ impl Link {
             }
             reasons.sort();
             reasons.dedup();
-            // A destination is down only if none of its addresses answers.
+            // A destination is down only if none of its addresses answers. The first try may be on an old connection.
             tries += 1;
-            if start.elapsed() >= patience && (tries >= self.addresses.lock().len() || !self.pinned) {
+            if start.elapsed() >= patience && (tries > self.addresses.lock().len() || !self.pinned) {
                 return Err(Refusal::unavailable(format!("the cluster is out of reach ({})", reasons.join("; ")))
                     .hint("check that a majority of its nodes is running: quorun cluster status"));
             }

@@ -1,6 +1,6 @@
 //! Builds units and transactions. A mistake, such as a name that is too long, shows when they are sent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -68,7 +68,7 @@ impl NewUnit {
     }
 
     /// Adds a destination and one of its queues, in place of [`NewUnit::to`] and [`NewUnit::queue`]. The calls are stored
-    /// once. Each receiver gets a unit of its own, whose TID is a chosen one with `.1`, `.2` and so on.
+    /// once. Each receiver gets a unit of its own, whose TID is a chosen one with `.1`, `.2` and so on, in the order of their names.
     pub fn receiver(self, destination: impl AsRef<str>, queue: impl AsRef<str>) -> Self {
         let receiver =
             destination.as_ref().parse().and_then(|to| Ok(Receiver { to, queue: Some(queue.as_ref().parse()?) }));
@@ -88,7 +88,7 @@ impl NewUnit {
         let conflict = differs.then(|| Error::invalid("calls that form one unit have different TIDs or target queues"));
         self.fault = self.fault.take().or(fault).or(conflict);
         unit.calls.extend(other.calls);
-        unit.receivers.extend(other.receivers);
+
         unit.queues.extend(other.queues.into_iter().filter(|queue| !unit.queues.contains(queue)).collect::<Vec<_>>());
         (unit.tid, unit.target_queue) =
             (unit.tid.take().or(other.tid), unit.target_queue.take().or(other.target_queue));
@@ -128,8 +128,8 @@ pub(crate) fn finish(new: Vec<NewUnit>) -> (Vec<Unit>, Option<Error>) {
 pub struct Transaction<'a> {
     connection: &'a Connection,
     units: Vec<NewUnit>,
-    /// Which of them gathers the calls to each destination.
-    joint: BTreeMap<Option<Name>, usize>,
+    /// Which of them gathers the calls to each destination, or to each list of receivers.
+    joint: BTreeMap<(Option<Name>, BTreeSet<Receiver>), usize>,
 }
 
 impl<'a> Transaction<'a> {
@@ -140,11 +140,8 @@ impl<'a> Transaction<'a> {
     /// Adds a call to the one unit that the transaction has for its destination, which is in all the queues that such
     /// calls name. Calls with and without a queue mix in any order.
     pub fn call(mut self, call: NewUnit) -> Self {
-        match *self
-            .joint
-            .entry(call.unit.to.clone().or(self.connection.destination().cloned()))
-            .or_insert(self.units.len())
-        {
+        let to = call.unit.to.clone().or(self.connection.destination().cloned());
+        match *self.joint.entry((to, call.unit.receivers.iter().cloned().collect())).or_insert(self.units.len()) {
             index if index < self.units.len() => self.units[index].join(call),
             _ => self.units.push(call),
         }

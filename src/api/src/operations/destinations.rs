@@ -40,6 +40,8 @@ pub struct TestDestination {
 pub struct ReceiveUnits {
     /// A recent reply to `GetStamp`. With an old one the refusal is `NotYet`.
     pub stamp: u64,
+    /// Senders may choose the same TIDs, so each says who it is.
+    pub sender: u64,
     pub units: Vec<Unit>,
     /// Its one unit is to be run at once, and tried once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -58,7 +60,16 @@ pub struct Direct {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AwaitOutcome {
+    pub sender: u64,
     pub tid: Tid,
+}
+
+/// Another cluster will not send these again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiveConfirms {
+    pub sender: u64,
+    pub tids: Vec<Tid>,
 }
 
 impl ReceiveUnits {
@@ -72,7 +83,12 @@ impl ReceiveUnits {
         };
         let direct = task.deliveries.first().filter(|first| first.store_in.is_none());
         let direct = direct.map(|first| Direct { fence: task.fence, attempt: first.attempt });
-        Self { stamp, units: task.deliveries.iter().cloned().map(unit).collect(), direct }
+        Self {
+            stamp,
+            sender: task.sender.unwrap_or_default(),
+            units: task.deliveries.iter().cloned().map(unit).collect(),
+            direct,
+        }
     }
 }
 

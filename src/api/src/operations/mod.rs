@@ -74,6 +74,7 @@ macro_rules! operations {
                 "step.write" WriteStep -> (),
                 "tid.confirm" ConfirmTids -> (),
                 "tid.end" EndHold -> (),
+                "tid.receive" ReceiveConfirms -> (),
                 "unit.abort" AbortPrepared -> Decided,
                 "unit.commit" CommitPrepared -> Decided,
                 "unit.delete" DeleteUnit -> (),
@@ -171,7 +172,7 @@ operations!(declare);
 impl Change {
     /// Whether it is safe to repeat as it is, and so needs no ticket.
     pub fn is_repeatable(&self) -> bool {
-        matches!(self, Self::ReceiveUnits(_) | Self::ConfirmTids(_))
+        matches!(self, Self::ReceiveUnits(_) | Self::ReceiveConfirms(_))
     }
 }
 

@@ -69,8 +69,11 @@ fn each_unit_is_stored_once_and_in_order_through_cuts_and_kills() {
         let victim = if faults % 4 < 2 { clusters[side].leader() } else { faults % 3 };
         clusters[side].kill(victim);
         eventually("it goes on", || far(&clusters[0])["units"].as_u64().unwrap() <= left.saturating_sub(5000));
+        // However long the restart takes, units are left for the next fault.
+        clusters[0].ok("destination stop far");
         clusters[side].spawn(victim);
         clusters[side].await_healthy();
+        clusters[0].ok("destination start far");
         (left, faults) = (far(&clusters[0])["units"].as_u64().unwrap(), faults + 1);
     }
     assert!(faults >= 4 && far(&clusters[0])["totals"]["attempts_failed"] != 0, "only {faults} faults");
@@ -145,7 +148,7 @@ fn a_target_runs_a_unit_directly_and_only_the_sender_retries() {
     );
 
     cluster.write("wrong.toml", format!("addresses = [{:?}]\ntoken = 'wrong'", cluster.address(0)));
-    cluster.ok("destination set plant --cluster wrong.toml");
+    cluster.ok("destination set plant --cluster wrong.toml --target-client plant");
     assert!(String::from_utf8(cluster.run("destination test plant").stdout).unwrap().contains("token is not valid"));
     cluster.verify();
 }
@@ -187,7 +190,13 @@ fn calls_form_a_unit_for_each_destination_and_can_be_prepared() {
         assert_eq!(a.call(ShowQueue { queue: "X".parse().unwrap() }).await.unwrap().status, QueueStatus::Nosends);
 
         let both = NewUnit::new("both", &()).receiver("a", "R").receiver("b", "R");
-        let mixed = quorun.transaction().call(NewUnit::new("f", &()).queue("X")).call(both.clone()).commit().await;
+        let mixed = quorun.transaction().call(both.clone()).call(both.clone().queue("X")).commit().await;
+        let apart = quorun
+            .transaction()
+            .call(NewUnit::new("local", &()).queue("L").nosend(NoSend::X))
+            .call(both.clone())
+            .call(both.clone());
+        assert_eq!(apart.commit().await.unwrap().len(), 3);
         assert!(mixed.unwrap_err().message.contains("receivers"));
         assert_eq!(
             quorun

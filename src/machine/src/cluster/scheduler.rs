@@ -30,6 +30,10 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.is_some()
+    }
+
     pub fn is_led_by(&self, node: &Name) -> bool {
         self.node.as_ref() == Some(node)
     }

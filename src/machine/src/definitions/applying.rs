@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use quorun_api::{
-    Applied, Apply, Definition, DefinitionKey, DefinitionKind, Handler, Job, Name, Notify, Pattern, Refusal, Target,
-    limits, quoted,
+    Applied, Apply, Definition, DefinitionKey, DefinitionKind, Handler, Job, Name, Notify, Pattern, Refusal, limits,
+    quoted,
 };
 
 use super::references::{self, Reference};
@@ -123,7 +123,11 @@ impl<'a> Wanted<'a> {
             Definition::Handler(handler) => self.check_routes(handler, seen),
             // Its units were checked for its kind, and a cluster may hold some of them already.
             Definition::Destination(new) => match super::destination(self.state, self.client, &new.name) {
-                Ok(old) if old.store != new.store || old.is_cluster() != new.is_cluster() => {
+                Ok(old) if old.is_mail() != new.is_mail() => sides::check_empty(self.state, self.client, &new.name)
+                    .and_then(|()| {
+                        references::check_unused(self.state, self.client, key, |user| self.changes.contains_key(user))
+                    }),
+                Ok(old) if (old.store, old.target_client()) != (new.store, new.target_client()) => {
                     sides::check_empty(self.state, self.client, &new.name)
                 }
                 _ => Ok(()),
@@ -164,7 +168,7 @@ impl<'a> Wanted<'a> {
     fn check_recipients(&self, job: &Job) -> Result<(), Refusal> {
         job.recipients().try_for_each(|Notify { to, addresses, .. }| {
             let destination = self.get(&DefinitionKind::Destination.key(to)).and_then(Definition::try_as_destination);
-            match (destination.is_some_and(|it| matches!(it.target, Target::Smtp(_))), addresses.is_empty()) {
+            match (destination.is_some_and(|it| it.is_mail()), addresses.is_empty()) {
                 (true, true) => Err(Refusal::invalid(format!("destination {to} sends mail, so it needs addresses"))),
                 (false, false) => {
                     Err(Refusal::invalid(format!("destination {to} is no SMTP server, so it takes no addresses")))

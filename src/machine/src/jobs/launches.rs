@@ -137,6 +137,7 @@ pub fn assignment(
                 fence,
                 deliveries: vec![delivery],
                 batched: false,
+                sender: None,
                 timeout: Span::days(3650),
                 lost_after: claim.lost_after,
             };

@@ -1,7 +1,8 @@
 //! The target's side: stores another cluster's units, or runs one directly and keeps its outcome for the sender.
 
 use quorun_api::{
-    AwaitOutcome, Direct, Failure, FailureKind, ReceiveUnits, Refusal, RefusalKind, SendReply, Sent, Span, Unit, limits,
+    AwaitOutcome, Direct, Failure, FailureKind, ReceiveConfirms, ReceiveUnits, Refusal, RefusalKind, SendReply, Sent,
+    Span, Unit, limits,
 };
 
 use crate::cluster::timers::{self, Timer};
@@ -17,17 +18,24 @@ impl Changes for ReceiveUnits {
     fn apply(self, state: &mut State, actor: Actor) -> Result<SendReply, Refusal> {
         limits::TRANSACTIONS.check(self.units.len())?;
         let is_plain = |unit: &Unit| {
-            unit.tid.is_some() && unit.nosend.is_none() && (self.direct.is_none() || unit.queues.is_empty())
+            unit.tid.is_some()
+                && unit.nosend.is_none()
+                && unit.to.is_none()
+                && (self.direct.is_none() || unit.queues.is_empty())
         };
-        Refusal::first_of([(
-            !self.units.iter().all(is_plain),
-            "a unit from another cluster has a TID, and if it is run directly, no queue",
-        )])?;
+        Refusal::first_of([
+            (
+                !self.units.iter().all(is_plain),
+                "a unit from another cluster has a TID, and if it is run directly, no queue",
+            ),
+            (self.direct.is_some() && self.units.len() != 1, "units are run directly one at a time"),
+        ])?;
         tids::check_stamp(state, self.stamp).map_err(|old| Refusal { kind: RefusalKind::NotYet, ..old })?;
 
         let mut reply = SendReply { committed: Vec::new(), refused: None };
         for unit in self.units {
-            let unit = Unit { confirms: Some(self.stamp), ..unit };
+            let tid = unit.tid.as_ref().map(|tid| tids::of_sender(state, actor.client, self.sender, tid));
+            let unit = Unit { confirms: Some(self.stamp), tid, ..unit };
             unit.tid
                 .iter()
                 .zip(self.direct)
@@ -36,6 +44,9 @@ impl Changes for ReceiveUnits {
                 Ok(checked) => sending::commit(state, actor, checked),
                 Err(refusal) => return Ok(SendReply { refused: Some(refusal), ..reply }),
             };
+            sent.iter()
+                .filter(|sent| !sent.duplicate)
+                .for_each(|sent| tids::came_from(state, actor.client, self.sender, &sent.tid));
             for (sent, direct) in sent.iter().zip(self.direct) {
                 run_directly(state, actor.client, sent, direct);
             }
@@ -76,10 +87,21 @@ pub fn fail(state: &mut State, unit: StoredUnit, failure: Failure) {
         .for_each(|next| crate::queues::readiness::settle(state, next));
 }
 
+impl Changes for ReceiveConfirms {
+    fn apply(self, state: &mut State, Actor { client, .. }: Actor) -> Result<(), Refusal> {
+        limits::CONFIRMED_TIDS.check(self.tids.len())?;
+        for tid in &self.tids {
+            tids::confirmed_by(state, client, self.sender, &tids::of_sender(state, client, self.sender, tid));
+        }
+        Ok(())
+    }
+}
+
 impl Answers for AwaitOutcome {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Option<Failure>, Refusal> {
-        let failure = match tids::unit(state, client, &self.tid).ok().filter(|unit| unit.client == client) {
-            None => tids::outcome(state, client, &self.tid)?,
+        let tid = tids::of_sender(state, client, self.sender, &self.tid);
+        let failure = match tids::unit(state, client, &tid).ok().filter(|unit| unit.client == client) {
+            None => tids::outcome(state, client, &tid)?,
             Some(StoredUnit { parked: Some(_), .. }) => Some(Failure::crash("an operator has parked it in the target")),
             Some(StoredUnit { error: Some(error), claim: None, held: true, .. }) => Some(error.failure),
             Some(_) => return Err(Refusal::not_yet(format!("unit {} has not ended", self.tid))),

@@ -35,6 +35,11 @@ pub fn destination(state: &State, id: ClientId) -> Option<Name> {
     side(state, id).map(|side| side.destination.clone())
 }
 
+/// Differs for each destination of each cluster.
+pub fn sender(state: &State, id: ClientId) -> Option<u64> {
+    side(state, id).map(|_| xxhash_rust::xxh3::xxh3_64_with_seed(&id.to_be_bytes(), state.clock().founded.0))
+}
+
 pub fn target(state: &State, id: ClientId) -> Option<&Target> {
     state.handlers.of(id).get(&side(state, id)?.destination).map(|handler| &handler.target)
 }
@@ -59,6 +64,9 @@ pub fn define(state: &mut State, client: ClientId, destination: &Destination) {
         clients::add(state, own, Some(Side { client, destination: name.clone(), store: false, owed: 0..0 }))
     });
     clients::update(state, id, |row| row.side.iter_mut().for_each(|side| side.store = destination.store));
+    if !destination.is_cluster() {
+        super::confirms::drop_up_to(state, id, u64::MAX);
+    }
     state.sides.of_mut(client).put(name.clone(), id);
     state.registrations.of_mut(id).put(Pattern::ALL, destination.registration());
     state.routes.of_mut(id).put(Pattern::ALL, name.clone());
@@ -73,7 +81,13 @@ pub fn define(state: &mut State, client: ClientId, destination: &Destination) {
 pub fn check_empty(state: &State, client: ClientId, name: &Name) -> Result<(), Refusal> {
     let Some(side) = state.sides.of(client).get(name).and_then(|id| state.clients.get(id)) else { return Ok(()) };
     if side.units + side.parked_units == 0 {
-        return Ok(());
+        let owes = side.side.as_ref().is_some_and(|side| !side.owed.is_empty()) && !side.scheduler.is_stopped();
+        let hint = format!("wait a moment, or to give them up: quorun destination stop {}", quoted(name));
+        return if owes {
+            Err(Refusal::conflict(format!("destination {name} is still owed confirms")).hint(hint))
+        } else {
+            Ok(())
+        };
     }
     let parked = if side.units == 0 { " --parked" } else { "" };
     Err(Refusal::conflict(format!("destination {name} still has units in its queues, or parked"))
@@ -123,4 +137,9 @@ impl Answers for ListDestinations {
     fn answer(self, state: &State, actor: Actor) -> Result<Vec<DestinationInfo>, Refusal> {
         Ok(state.sides.of(actor.client).values().filter_map(|id| info(state, *id)).collect())
     }
+}
+
+/// The destination has answered, so it is not down.
+pub fn reached(state: &mut State, id: ClientId) {
+    destination(state, id).into_iter().for_each(|name| outages::forget(state, id, &name));
 }

@@ -102,7 +102,20 @@ pub fn plan_some(state: &mut State, client: ClientId, from: Option<Name>) -> usi
     3 * PLANNED_AT_ONCE
 }
 
-/// Its unit has left its queue. One that was parked and restored is no longer the pending one, and still counts as a run.
+/// A parked unit is back in its queue, and is the pending one again unless another has come since.
+pub fn returned(state: &mut State, unit: &StoredUnit) {
+    if let Some((name, own)) =
+        unit.periodic.as_ref().and_then(|name| Some((name, state.periodic.get(unit.client, name)?)))
+    {
+        state.periodic.put(
+            unit.client,
+            name,
+            PeriodicState { pending: own.pending.or(Some(unit.id)), next: None, ..own },
+        );
+    }
+}
+
+/// Its unit has left its queue.
 pub fn left(state: &mut State, unit: &StoredUnit, is_done: bool) {
     let Some((name, mut own)) =
         unit.periodic.as_ref().and_then(|name| Some((name, state.periodic.get(unit.client, name)?)))
@@ -127,7 +140,7 @@ fn info(state: &State, client: ClientId, name: &Name) -> Result<PeriodicInfo, Re
         Periodic { name, queue, function, every, limit, .. },
         PeriodicState { run_count, last_run, pending, next, .. },
     ) = (periodic, own);
-    let pending = pending.map(|id| super::tids::generated(state, id));
+    let pending = pending.and_then(|id| Some(state.units.get(client, &id)?.tid(state)));
     Ok(PeriodicInfo { name, queue, function, every, limit, run_count, last_run, pending, next, reason })
 }
 

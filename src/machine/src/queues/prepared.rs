@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use quorun_api::encoding::{encode, is_default};
 use quorun_api::{
     AbortPrepared, CommitPrepared, Decided, PrepareUnits, Refusal, Sent, Sequence, Span, Tid, limits, quoted,
 };
@@ -29,6 +30,9 @@ pub struct Prepared {
     block: UnitId,
     /// Whether it was committed, once it is decided.
     committed: Option<bool>,
+    /// Of the units that the commit added.
+    #[serde(default, skip_serializing_if = "is_default")]
+    hash: u64,
 }
 
 impl Changes for PrepareUnits {
@@ -66,13 +70,19 @@ impl Changes for PrepareUnits {
             timers::at_elapsed(state, *client, due, Timer::Retry(*id));
         }
         let tids = sent.iter().map(|sent| sent.tid.clone()).collect();
-        state.prepared.insert(owner, &block, Prepared { units, tids, block, committed: None });
+        state.prepared.insert(owner, &block, Prepared { units, tids, block, committed: None, hash: 0 });
         Ok(sent)
     }
 }
 
-/// None if it has already been decided in this way.
-fn undecided(state: &State, owner: ClientId, tid: &Tid, commit: bool) -> Result<Option<Prepared>, Refusal> {
+/// None if it has already been decided in this way. `added` is the hash of a commit's units, if it has any.
+fn undecided(
+    state: &State,
+    owner: ClientId,
+    tid: &Tid,
+    commit: bool,
+    added: Option<u64>,
+) -> Result<Option<Prepared>, Refusal> {
     let found = state.prepared_tids.get(owner, tid).and_then(|id| state.prepared.get(owner, &id));
     let unknown = || {
         Refusal::not_found(format!("no prepared transaction has TID {tid}"))
@@ -80,6 +90,10 @@ fn undecided(state: &State, owner: ClientId, tid: &Tid, commit: bool) -> Result<
     };
     match found.ok_or_else(unknown)? {
         prepared @ Prepared { committed: None, .. } => Ok(Some(prepared)),
+        Prepared { committed: Some(true), hash, .. } if added.is_some_and(|added| added != hash) => {
+            Err(Refusal::conflict(format!("the transaction of {tid} has been committed without these units"))
+                .hint("send them by themselves"))
+        }
         Prepared { committed, .. } if committed == Some(commit) => Ok(None),
         _ => Err(Refusal::conflict(format!(
             "the transaction of {tid} has been {}",
@@ -101,7 +115,9 @@ fn decide(state: &mut State, owner: ClientId, prepared: Prepared, committed: boo
 impl Changes for CommitPrepared {
     fn apply(self, state: &mut State, actor: Actor) -> Result<Decided, Refusal> {
         let owner = sides::owner(state, actor.client);
-        let Some(prepared) = undecided(state, owner, &self.tid, true)? else {
+        let added = (!self.units.is_empty()).then(|| xxhash_rust::xxh3::xxh3_64(&encode(&self.units)));
+        let hash = added.unwrap_or(0);
+        let Some(prepared) = undecided(state, owner, &self.tid, true, added)? else {
             return Ok(Decided { duplicate: true, added: Vec::new() });
         };
         let held: Vec<_> = prepared.units.iter().filter_map(|(client, id)| state.units.get(*client, id)).collect();
@@ -122,7 +138,7 @@ impl Changes for CommitPrepared {
         let mut ids = prepared.block..;
         let added = sending::commit_with(state, actor, checked, &mut |_| ids.next().unwrap_or_default(), |_| {});
         prepared.units.iter().for_each(|(client, id)| _ = readiness::settle_unit(state, *client, *id, |_| {}));
-        decide(state, owner, prepared, true);
+        decide(state, owner, Prepared { hash, ..prepared }, true);
         Ok(Decided { duplicate: false, added: added.into_iter().map(|(sent, _)| sent).collect() })
     }
 }
@@ -130,7 +146,7 @@ impl Changes for CommitPrepared {
 impl Changes for AbortPrepared {
     fn apply(self, state: &mut State, actor: Actor) -> Result<Decided, Refusal> {
         let owner = sides::owner(state, actor.client);
-        let Some(prepared) = undecided(state, owner, &self.tid, false)? else {
+        let Some(prepared) = undecided(state, owner, &self.tid, false, None)? else {
             return Ok(Decided { duplicate: true, added: Vec::new() });
         };
         for (client, id) in prepared.units.iter().rev() {

@@ -75,6 +75,7 @@ pub fn restore(state: &mut State, old: StoredUnit) {
         timers::at_wall(state, unit.client, time, Timer::NotBefore(id));
     }
     tids::moved(state, &unit);
+    periodic::returned(state, &unit);
     units::enqueue(state, &mut unit);
     readiness::settle(state, unit);
 }

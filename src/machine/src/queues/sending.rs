@@ -77,7 +77,7 @@ pub fn check(state: &State, client: ClientId, units: Vec<Unit>) -> Result<Checke
             add(unit, None)?;
             continue;
         }
-        for (number, Receiver { to, queue }) in (1..).zip(receivers) {
+        for (number, Receiver { to, queue }) in (1..).zip(receivers.into_iter().sorted()) {
             let tid = unit.tid.as_ref().map(|tid| format!("{tid}.{number}").parse()).transpose()?;
             add(Unit { to: Some(to), queues: queue.into_iter().collect(), tid, ..unit.clone() }, Some(index))?;
         }

@@ -39,6 +39,9 @@ pub struct Receipt {
     held: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expires: Option<Elapsed>,
+    /// The cluster that it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sender: Option<u64>,
     /// Of a unit that was run directly, with the fence of the sender's attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     failed: Option<Box<(Fence, Failure)>>,
@@ -86,6 +89,26 @@ pub fn unit(state: &State, client: ClientId, tid: &Tid) -> Result<StoredUnit, Re
         found => found.ok_or_else(|| {
             Refusal::not_found(format!("no unit {tid} is stored")).hint(format!("quorun unit trace {}", quoted(tid)))
         }),
+    }
+}
+
+/// The TID that another cluster's unit has here: its own, unless someone else has used that.
+pub fn of_sender(state: &State, client: ClientId, sender: u64, tid: &Tid) -> Tid {
+    let hash = xxhash_rust::xxh3::xxh3_64_with_seed(tid.as_bytes(), sender);
+    let other: Tid = format!("{}~{hash:016x}", &tid[..tid.floor_char_boundary(100)]).parse().unwrap_or(tid.clone());
+    // Once it has the other, it keeps that, also when its own has become free.
+    let is_taken = state.tids.get(client, tid).is_some_and(|receipt| receipt.sender != Some(sender));
+    if is_taken || state.tids.get(client, &other).is_some() { other } else { tid.clone() }
+}
+
+pub fn came_from(state: &mut State, client: ClientId, sender: u64, tid: &Tid) {
+    update(state, client, tid, |receipt| receipt.sender = Some(sender));
+}
+
+/// Also for a unit that has not arrived. Its sender has deleted it, and it is refused if it still does.
+pub fn confirmed_by(state: &mut State, client: ClientId, sender: u64, tid: &Tid) {
+    if state.tids.get(client, tid).is_none_or(|receipt| !receipt.confirmed) {
+        update(state, client, tid, |receipt| (receipt.sender, receipt.confirmed) = (Some(sender), true));
     }
 }
 

@@ -6,6 +6,7 @@ use super::claims::{Claim, Runner, Work};
 use crate::Program;
 use crate::jobs::launches::{self, Launch};
 use crate::jobs::{inside, tasks};
+use crate::outbound::sides;
 use crate::queues::activation;
 use crate::state::State;
 use crate::work::claims::Activation;
@@ -69,8 +70,15 @@ pub fn newer_than(state: &State, holder: &Holder, after: Fence, mut bytes: usize
                 .and_then(|call| launches::assignment(state, claim, fence, *id, Launch::Call(call), Some(*number))),
             Work::Units(activation @ Activation { batched, timeout, .. }) => {
                 let (deliveries, weight) = activation::deliveries(state, claim.client, fence, activation);
-                let task =
-                    Task { fence, deliveries, batched: *batched, timeout: *timeout, lost_after: claim.lost_after };
+                let sender = sides::sender(state, claim.client);
+                let task = Task {
+                    sender,
+                    fence,
+                    deliveries,
+                    batched: *batched,
+                    timeout: *timeout,
+                    lost_after: claim.lost_after,
+                };
                 Some((Assignment::Units(task, target(state, claim)), weight))
             }
         };

@@ -105,7 +105,8 @@ impl Exchange {
         if request.direct.is_some() {
             self.run_in_target();
             self.step(fence)?;
-            let failure = self.target.call(AwaitOutcome { tid: task.deliveries[0].tid.clone() }).unwrap();
+            let failure =
+                self.target.call(AwaitOutcome { sender: request.sender, tid: task.deliveries[0].tid.clone() }).unwrap();
             outcome = failure.map_or(outcome, |failure| Outcome::failed(task.fence, failure));
             self.step(fence)?;
         }
@@ -114,9 +115,9 @@ impl Exchange {
     }
 
     fn confirm(&mut self) -> Option<()> {
-        let (confirms, _, tids) = self.sender.machine.confirms(&parse("n1"), &BTreeSet::new()).pop()?;
+        let (confirms, _, request) = self.sender.machine.confirms(&parse("n1"), &BTreeSet::new()).pop()?;
         self.step(None)?;
-        self.target.call(ConfirmTids { tids }).unwrap();
+        self.target.call(request).unwrap();
         self.step(None)?;
         self.sender.apply(Command::Confirmed(confirms)).unwrap();
         Some(())
@@ -193,4 +194,31 @@ fn a_late_resend_does_not_run_a_unit_that_has_failed_and_was_deleted() {
     exchange.confirm();
     exchange.resend_all();
     assert_eq!(exchange.completed.iter().join(" "), "u1 u3");
+}
+
+#[test]
+fn a_unit_that_was_deleted_and_confirmed_is_refused_when_it_arrives_late() {
+    let mut exchange = Exchange::new(true, 0, Fault::Link);
+    exchange.deliver();
+    exchange.sender.call(DeleteUnit { tid: parse("u1") }).unwrap();
+    exchange.failing = None;
+    exchange.sender.elapse(Span::seconds(2));
+    (0..2).for_each(|_| _ = exchange.deliver());
+    exchange.confirm();
+    exchange.resend_all();
+    assert_eq!(exchange.completed.iter().join(" "), "u2 u3");
+}
+
+#[test]
+fn senders_that_choose_the_same_tids_each_get_their_units_run() {
+    let mut exchange = Exchange::new(true, i32::MAX, Fault::Link);
+    exchange.failing = None;
+    exchange.deliver();
+    let first = exchange.requests[0].clone();
+    exchange.requests.push(ReceiveUnits { sender: first.sender + 1, ..first });
+    exchange.resend_all();
+    exchange.confirm();
+    exchange.resend_all();
+    assert_eq!(exchange.completed.iter().map(|tid| &tid[..2]).join(" "), "u1 u2 u3 u1 u2 u3");
+    assert_eq!(exchange.target.list(ListTids::default()).unwrap().len(), 3, "a confirm is only for its sender's own");
 }

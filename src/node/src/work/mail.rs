@@ -56,6 +56,7 @@ pub async fn send(task: &Task, mailer: &Mailer) -> Result<Outcome> {
         return Ok(Outcome { fence: task.fence, done: 1, ..Outcome::default() });
     };
     let kind = match error.status().map(u16::from) {
+        None if error.to_string().contains("server does not support") => FailureKind::Serious,
         // The server is closing, or does not take the credentials, which is the same for every mail.
         None | Some(421 | 454 | 530 | 534 | 535) => FailureKind::Unreached,
         Some(..500) => FailureKind::Temporary,

@@ -115,7 +115,9 @@ async fn handle(site: &Site, task: Task, target: Option<Target>, standing: Stand
         Some(Target::Http(endpoint)) => {
             site.bounded(&task, standing, endpoint::post(&site.http, &task, &endpoint)).await
         }
-        Some(Target::Cluster(remote)) => site.bounded(&task, standing, site.remotes.deliver(&task, &remote)).await,
+        Some(Target::Cluster(remote)) => {
+            site.bounded(&task, standing, site.remotes.deliver(&site.cluster, &task, &remote)).await
+        }
         Some(Target::Smtp(mailer)) => site.bounded(&task, standing, mail::send(&task, &mailer)).await,
         None => Outcome::failed(task.fence, Failure::unreached("its handler was deleted")),
     }

@@ -9,19 +9,21 @@ use anyhow::Result;
 use futures::future;
 use futures::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
-use quorun_api::{AwaitOutcome, ConfirmTids, GetStamp, Outcome, ReceiveUnits, Refusal, Remote, Task, limits};
+use quorun_api::{AwaitOutcome, GetStamp, Outcome, ReceiveUnits, Refusal, Remote, Task, limits};
 use quorun_machine::Command;
 use quorun_replica::Priority;
 use quorun_sdk::{Connection, Profile};
 use tokio::time::{Instant, sleep};
 
 use super::Site;
+use crate::replicated::Replicated;
 
 /// Far less than the ten minutes for which a target takes it.
 const STAMP_USED_FOR: Duration = Duration::from_secs(60);
 /// Confirms gather for this long.
 const CONFIRM_EVERY: Duration = Duration::from_millis(200);
 const CONFIRM_AGAIN_AFTER: Duration = Duration::from_secs(3);
+const RUNS_LONG: Duration = Duration::from_millis(500);
 const UNUSED_FOR: Duration = Duration::from_secs(600);
 
 /// One connection to each, for all its queues.
@@ -71,18 +73,31 @@ impl Remotes {
     }
 
     /// An error means that the cluster was not reached.
-    pub async fn deliver(&self, task: &Task, remote: &Remote) -> Result<Outcome> {
+    pub async fn deliver(&self, cluster: &Replicated, task: &Task, remote: &Remote) -> Result<Outcome> {
         let Known { connection, stamp, .. } = self.get(remote)?;
         let stamp = match stamp.filter(|(_, since)| since.elapsed() < STAMP_USED_FOR) {
             Some((stamp, _)) => stamp,
             None => connection.call(GetStamp {}).await.inspect(|stamp| self.set_stamp(remote, Some(*stamp)))?,
         };
         let request = ReceiveUnits::of(task, stamp);
-        let awaited = request.direct.and(task.deliveries.first()).map(|first| AwaitOutcome { tid: first.tid.clone() });
+        let awaited = request
+            .direct
+            .and(task.deliveries.first())
+            .map(|first| AwaitOutcome { sender: request.sender, tid: first.tid.clone() });
         let reply = connection.call(request).await.inspect_err(|_| self.set_stamp(remote, None))?;
         let outcome = reply.outcome(task.fence);
         let Some(awaited) = awaited.filter(|_| outcome.done > 0) else { return Ok(outcome) };
-        Ok(connection.wait(awaited, None).await?.map_or(outcome, |failure| Outcome::failed(task.fence, failure)))
+        // If this is a probe, the other queues need not wait for its end.
+        let tell = async {
+            sleep(RUNS_LONG).await;
+            cluster.insist(&Command::Reached(task.fence), Priority::Normal).await;
+            future::pending().await
+        };
+        let failure = tokio::select! {
+            failure = connection.wait(awaited, None) => failure?,
+            never = tell => never,
+        };
+        Ok(failure.map_or(outcome, |failure| Outcome::failed(task.fence, failure)))
     }
 }
 
@@ -95,11 +110,11 @@ pub(super) async fn confirm_forever(site: &Site) -> Infallible {
         } else {
             Vec::new()
         };
-        for (confirms, remote, tids) in owed {
+        for (confirms, remote, request) in owed {
             busy.insert(confirms.side);
             paying.push(async move {
-                let is_backlog = tids.len() >= limits::BATCH_UNITS.most;
-                let paid = async { site.remotes.get(&remote)?.connection.call(ConfirmTids { tids }).await };
+                let is_backlog = request.tids.len() >= limits::BATCH_UNITS.most;
+                let paid = async { site.remotes.get(&remote)?.connection.call(request).await };
                 match paid.await {
                     Ok(()) => site.cluster.insist(&Command::Confirmed(confirms), Priority::Normal).await,
                     Err(_) => sleep(CONFIRM_AGAIN_AFTER).await,
