@@ -6,7 +6,8 @@ run: build
 build: setup
 	cargo build --locked --release --workspace
 
-test: setup .venv/installed
+test: .venv/installed
+	@scripts/setup.sh tests
 	cargo test --locked --workspace
 
 lint: setup .venv/installed

@@ -29,6 +29,11 @@ if ! compgen -G "$native/conda-meta/rocksdb-$rocksdb-*" >/dev/null; then
     micromamba create --quiet --yes --prefix "$native" --channel conda-forge "rocksdb=$rocksdb" libclang
 fi
 
+# A test runs a node with a wrong clock.
+if [[ ${1:-} == tests && ! -d $native/lib/faketime ]]; then
+    micromamba install --quiet --yes --freeze-installed --prefix "$native" --channel conda-forge libfaketime
+fi
+
 mkdir -p .cargo
 cat >.cargo/config.toml <<CONFIG
 # Written by scripts/setup.sh.

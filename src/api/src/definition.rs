@@ -202,6 +202,10 @@ pub struct Settings {
     #[cfg_attr(feature = "clap", arg(long, value_name = "USER"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_user: Option<Name>,
+    /// How long the audit and system logs are kept. That of the default client holds for all [default: 90d]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_retention: Option<Span>,
 }
 
 impl Settings {
@@ -215,6 +219,7 @@ impl Settings {
         polled: None,
         timer_interval: None,
         context_user: None,
+        log_retention: None,
     };
 
     pub fn polled(&self) -> &[Pattern] {
@@ -237,6 +242,10 @@ impl Settings {
 
     pub fn run_retention(&self) -> Span {
         self.run_retention.unwrap_or(Span::days(30))
+    }
+
+    pub fn log_retention(&self) -> Span {
+        self.log_retention.unwrap_or(Span::days(90))
     }
 
     pub fn keep(&self) -> Keep {

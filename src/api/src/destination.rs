@@ -61,6 +61,8 @@ pub struct Remote {
     pub addresses: Vec<String>,
     pub token: Secret,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<crate::Tls>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<Name>,
 }
 

@@ -29,6 +29,10 @@ pub const STOPS: Limit = Limit { most: 100, what: "stops on a pattern" };
 pub const WAITS: Limit = Limit { most: 1_000, what: "patterns in a client that wait for another queue" };
 pub const REASON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a reason or a filter" };
 pub const CONFIRMED_TIDS: Limit = Limit { most: 10_000, what: "TIDs in a confirm" };
+pub const USERS: Limit = Limit { most: 10_000, what: "users" };
+pub const TOKENS: Limit = Limit { most: 10_000, what: "tokens" };
+pub const GRANTS: Limit = Limit { most: 100, what: "grants for a user" };
+pub const NODES: Limit = Limit { most: 100, what: "nodes" };
 pub const PAGE_ROWS: Limit = Limit { most: 1_000, what: "rows in a page" };
 
 pub const STEPS: Limit = Limit { most: 100, what: "steps in a job" };

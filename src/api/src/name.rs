@@ -180,6 +180,12 @@ impl From<&QueueName> for Pattern {
     }
 }
 
+impl From<&Pattern> for Pattern {
+    fn from(pattern: &Pattern) -> Self {
+        pattern.clone()
+    }
+}
+
 impl From<&Name> for Pattern {
     fn from(name: &Name) -> Self {
         Self { exact: true, stem: name.0.clone() }

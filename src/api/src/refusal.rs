@@ -28,6 +28,8 @@ pub enum RefusalKind {
     /// The request is well formed, but the present state does not allow it.
     Conflict,
     Denied,
+    /// A disk is at its reserve, or the client at its quota.
+    Full,
     /// What a query waits for has not happened yet.
     NotYet,
     /// No node answered, or it has no majority, or it is busy.
@@ -50,6 +52,10 @@ impl Refusal {
 
     pub fn conflict(message: impl Into<String>) -> Self {
         Self::new(RefusalKind::Conflict, message)
+    }
+
+    pub fn denied(message: impl Into<String>) -> Self {
+        Self::new(RefusalKind::Denied, message)
     }
 
     pub fn not_yet(message: impl Into<String>) -> Self {

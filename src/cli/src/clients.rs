@@ -18,6 +18,8 @@ pub enum Verb {
     List,
     /// Show the settings of the client that you work in, after changing those that are given
     Set(Settings),
+    /// Say the most that a client may hold. What is not given has no limit
+    Quota(quorun_api::SetQuota),
     /// Delete a client with all that it holds, and cancel its running work
     Delete {
         #[command(flatten)]
@@ -45,6 +47,7 @@ const SETTINGS: &[Column<Settings>] = &[
     ("polled", |settings| crate::output::joined(settings.polled(), ",")),
     ("timer-interval", |settings| settings.timer_interval().to_string()),
     ("context-user", |settings| optional(&settings.context_user)),
+    ("log-retention", |settings| settings.log_retention().to_string()),
 ];
 
 const COLUMNS: &[Column<ClientInfo>] = &[
@@ -55,7 +58,20 @@ const COLUMNS: &[Column<ClientInfo>] = &[
     ("PARKED", |client| client.parked_units.to_string()),
     ("SCHEDULER", |client| client.scheduler.status.to_string()),
     ("ON NODE", |client| optional(&client.scheduler.node)),
+    ("QUOTA", |client| describe(client.quota)),
 ];
+
+fn describe(quorun_api::Quota { units, bytes, queues, jobs, dialog, background }: quorun_api::Quota) -> String {
+    let counts = [
+        ("units", units),
+        ("queues", queues),
+        ("jobs", jobs),
+        ("dialog", dialog.map(u64::from)),
+        ("background", background.map(u64::from)),
+    ];
+    let counts = counts.into_iter().filter_map(|(what, most)| Some(format!("{} {what}", most?)));
+    crate::output::joined(bytes.map(|size| size.to_string()).into_iter().chain(counts), ", ")
+}
 
 impl Verb {
     pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
@@ -76,6 +92,7 @@ impl Verb {
                     polled: new.polled.or(known.polled),
                     timer_interval: new.timer_interval.or(known.timer_interval),
                     context_user: new.context_user.or(known.context_user),
+                    log_retention: new.log_retention.or(known.log_retention),
                 };
                 quorun.call(Apply::set(Definition::Settings(settings.clone()))).await?;
                 output.fields(&settings, SETTINGS)
@@ -83,6 +100,11 @@ impl Verb {
             Self::Create(create) => {
                 quorun.call(create.clone()).await?;
                 output.say(&create, format!("created client {}", create.name))
+            }
+            Self::Quota(set) => {
+                quorun.call(set.clone()).await?;
+                let quota = Some(describe(set.quota)).filter(|text| !text.is_empty());
+                output.say(&set, format!("the quota of client {} is {}", set.name, quota.as_deref().unwrap_or("none")))
             }
             Self::List => output.rows(quorun.call(ListClients {}).await?, COLUMNS, "").await,
             Self::Delete { delete, confirm } => {

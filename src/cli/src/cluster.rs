@@ -20,6 +20,8 @@ pub enum Verb {
     },
     /// Check that all nodes hold the same data
     Verify,
+    /// Let go the schedulers, destinations and jobs that a restore has held
+    Resume,
 }
 
 const NODES: &[Column<NodeInfo>] = &[
@@ -29,7 +31,21 @@ const NODES: &[Column<NodeInfo>] = &[
     ("DIALOG", |node| usage(node.dialog)),
     ("BACKGROUND", |node| usage(node.background)),
     ("WORKERS", |node| node.workers.to_string()),
+    ("ROLE", |node| if node.voter { "voter" } else { "learner" }.to_owned()),
+    ("NOTES", notes),
 ];
+
+fn notes(node: &NodeInfo) -> String {
+    let skew = Span(node.clock_skew.unsigned_abs()).rounded();
+    let notes = [
+        node.pending.map(|pending| pending.to_string()),
+        node.draining.then(|| "draining".to_owned()),
+        node.disk_is_low.then(|| "disk below its reserve".to_owned()),
+        (node.clock_skew != 0)
+            .then(|| format!("clock {skew} {}", if node.clock_skew > 0 { "ahead" } else { "behind" })),
+    ];
+    output::joined(notes.into_iter().flatten(), ", ")
+}
 
 const SCHEDULERS: &[Column<SchedulerInfo>] = &[
     ("CLIENT", |scheduler| scheduler.client.to_string()),
@@ -46,7 +62,8 @@ fn usage(usage: Usage) -> String {
 
 pub fn describe_nodes(status: &ClusterInfo) -> String {
     let leader = status.leader.as_deref().unwrap_or("none that a majority confirms");
-    format!("leader: {leader}\n\n{}", output::table(&status.nodes, NODES))
+    let held = if status.held { "\nIt has been restored, and runs nothing until: quorun cluster resume" } else { "" };
+    format!("leader: {leader}{held}\n\n{}", output::table(&status.nodes, NODES))
 }
 
 impl Verb {
@@ -62,6 +79,8 @@ impl Verb {
                     format!("{}\n\n{}", describe_nodes(&status), output::table(&status.schedulers, SCHEDULERS)),
                 )
             }
+            Self::Resume => output
+                .say(&quorun.call(quorun_api::ResumeCluster {}).await?, "the cluster runs its queues and jobs again"),
             Self::Verify => {
                 let verified = quorun.call(VerifyCluster {}).await?;
                 let verdict = if verified.agree { "\n\nThe replicas agree" } else { "\n\nCompared" };
@@ -88,8 +107,9 @@ async fn status(quorun: &Connection) -> Result<ClusterInfo, Refusal> {
 }
 
 pub async fn await_healthy(quorun: &Connection, wait: Duration) -> Result<ClusterInfo, Refusal> {
-    await_status(quorun, wait, |status| status.nodes.iter().all(|node| node.alive)).await?.map_err(|status| {
-        let dead = output::joined(status.nodes.iter().filter(|node| !node.alive).map(|node| &node.name), ", ");
+    let is_up = |node: &NodeInfo| node.alive && node.pending.is_none();
+    await_status(quorun, wait, |status| status.nodes.iter().all(is_up)).await?.map_err(|status| {
+        let dead = output::joined(status.nodes.iter().filter(|node| !is_up(node)).map(|node| &node.name), ", ");
         match status.leader {
             None => Refusal::unavailable(format!("after {}, there is no leader", Span::from(wait))),
             Some(_) => Refusal::not_yet(format!("after {}, these nodes are not alive: {dead}", Span::from(wait))),
@@ -98,7 +118,7 @@ pub async fn await_healthy(quorun: &Connection, wait: Duration) -> Result<Cluste
 }
 
 /// The first status that has a leader and is `good`, or else the last.
-async fn await_status(
+pub async fn await_status(
     quorun: &Connection,
     wait: Duration,
     good: impl Fn(&ClusterInfo) -> bool,

@@ -123,11 +123,10 @@ impl Set {
     fn destination(self) -> Result<Destination> {
         let Self { name, cluster, target_client, store, http, smtp, from, user, password_file, attach_up_to, terms } =
             self;
-        let password = password_file.map(|file| quorun_sdk::settings::read_text(&file)).transpose()?;
-        let password = password.map(|text| Secret(text.trim_end_matches(['\r', '\n']).to_owned()));
+        let password = password_file.map(|file| quorun_sdk::settings::read_secret(&file).map(Secret)).transpose()?;
         let mailer = smtp.zip(from).map(|(url, from)| Target::Smtp(Mailer { url, from, user, password, attach_up_to }));
-        let remote = |Profile { addresses, token, client }| {
-            Target::Cluster(Remote { addresses, token: Secret(token), client: target_client.or(client) })
+        let remote = |Profile { addresses, token, client, tls }| {
+            Target::Cluster(Remote { addresses, token: Secret(token), tls, client: target_client.or(client) })
         };
         let target = cluster.map(Profile::read).transpose()?.map(remote).or(mailer).or(http.target()?);
         Ok(Destination { name, store, terms, target: target.context("give one of --cluster, --http and --smtp")? })

@@ -8,7 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future;
 use quorun_api::{Refusal, quoted};
-use quorun_node::config::{self, Config};
+use quorun_node::config::Config;
+use quorun_node::setup;
 use quorun_sdk::{Connection, Profile, stop_signal};
 use tokio::process::Command;
 use tokio::sync::oneshot;
@@ -32,11 +33,11 @@ pub struct Dev {
 impl Dev {
     pub async fn run(self) -> Result<()> {
         let stopped = stop_signal()?;
-        let files = self.node_files()?;
+        let (is_new, files) = (!setup::profile_file(&self.dir).exists(), self.node_files()?);
         let (ready, is_ready) = oneshot::channel();
         let mut published = None;
         let result = tokio::select! {
-            Err(error) = run_nodes(&files, ready) => Err(error),
+            Err(error) = run_nodes(&files, is_new, ready) => Err(error),
             Err(error) = self.announce(&files[0], is_ready, &mut published) => Err(error),
             () = stopped => Ok(()),
         };
@@ -50,19 +51,19 @@ impl Dev {
     }
 
     fn node_files(&self) -> Result<Vec<PathBuf>> {
-        if !config::profile_file(&self.dir).exists() {
+        if !setup::profile_file(&self.dir).exists() {
             let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
             let ports = (FIRST_PORT..FIRST_PORT + 1000).step_by(2).filter(|port| is_free(*port) && is_free(port + 1));
-            let node = |(number, port)| Ok((format!("n{number}").parse()?, format!("127.0.0.1:{port}")));
+            let node = |(number, port)| Ok(format!("n{number}=127.0.0.1:{port}").parse()?);
             let nodes = (1..=self.nodes.unwrap_or(1)).zip(ports).map(node).collect::<Result<Vec<_>>>()?;
-            config::init(&self.dir, &nodes, config::DIALOG, config::BACKGROUND)?;
+            setup::init(&self.dir, Config { nodes, ..Config::default() })?;
         }
-        let nodes = Config::read(&config::node_file(&self.dir, "n1"))?.nodes;
+        let nodes = Config::read(Some(&setup::node_file(&self.dir, "n1")))?.nodes;
         if self.nodes.is_some_and(|wanted| usize::from(wanted) != nodes.len()) {
             let found = format!("{} holds a cluster of {}", self.dir.display(), count(nodes.len() as u64, "node"));
             bail!(Refusal::conflict(found).hint("leave out --nodes, or choose another --dir"));
         }
-        Ok(nodes.iter().map(|node| config::node_file(&self.dir, &node.name)).collect())
+        Ok(nodes.iter().map(|node| setup::node_file(&self.dir, &node.name)).collect())
     }
 
     /// Once the cluster is up, makes its profile the default one, and says what to do next.
@@ -73,11 +74,11 @@ impl Dev {
         published: &mut Option<(PathBuf, Vec<u8>)>,
     ) -> Result<()> {
         let Ok(()) = ready.await else { return Ok(()) };
-        let own = std::path::absolute(config::profile_file(&self.dir))?;
+        let own = std::path::absolute(setup::profile_file(&self.dir))?;
         let status = cluster::await_healthy(&Connection::lazy(Profile::read(&own)?)?, START_WITHIN).await?;
         if let Some(file) = Profile::dev_file() {
             let profile = fs::read(&own)?;
-            match config::write_private(&file, &profile) {
+            match setup::write_private(&file, &profile) {
                 Ok(()) => *published = Some((file, profile)),
                 Err(error) => output::note(format!("warning: {error:#}, so commands need --profile")),
             }
@@ -88,15 +89,16 @@ impl Dev {
             output::joined(status.nodes.iter().map(|node| &node.address), ", ")
         );
         println!("  profile  {}", quoted(own.display()));
-        println!("  metrics  http://{}/metrics", Config::read(first)?.http_address);
+        println!("  metrics  http://{}/metrics", Config::read(Some(first))?.http_listen()?);
         println!("In another terminal, try: quorun job submit --wait -- uname -a");
         Ok(())
     }
 }
 
-async fn run_nodes(files: &[PathBuf], ready: oneshot::Sender<()>) -> Result<()> {
+async fn run_nodes(files: &[PathBuf], is_new: bool, ready: oneshot::Sender<()>) -> Result<()> {
     if let [only] = files {
-        return Err(serve::run_node(only, "warn", || _ = ready.send(())).await);
+        let config = Config { is_new, ..Config::read(Some(only))? };
+        return serve::run_node(config, "warn", || _ = ready.send(()), future::pending()).await;
     }
     // Users may kill one of these, to watch the others carry on.
     let run = async |file: &PathBuf| {

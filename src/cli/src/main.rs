@@ -1,6 +1,7 @@
 //! The `quorun` command. Each noun has a module, with its verbs and how their replies are printed.
 
 mod apply;
+mod backups;
 mod bench;
 mod calendars;
 mod clients;
@@ -13,6 +14,7 @@ mod groups;
 mod handlers;
 mod jobs;
 mod modes;
+mod nodes;
 mod output;
 mod periodic;
 mod queues;
@@ -23,6 +25,7 @@ mod serve;
 mod steps;
 mod top;
 mod units;
+mod users;
 
 use std::error::Error as _;
 use std::io;
@@ -94,6 +97,21 @@ enum Command {
     /// Look at the cluster and its nodes
     #[command(subcommand)]
     Cluster(cluster::Verb),
+    /// Add, drain, replace and remove nodes
+    #[command(subcommand)]
+    Node(nodes::Verb),
+    /// Back the cluster up, and begin a new one from a copy
+    #[command(subcommand)]
+    Backup(backups::Verb),
+    /// Say who may do what
+    #[command(subcommand)]
+    User(users::Verb),
+    /// Make and revoke users' tokens
+    #[command(subcommand)]
+    Token(users::TokenVerb),
+    /// Read the audit log and the system log
+    #[command(subcommand)]
+    Log(users::LogVerb),
     /// Manage clients, the cluster's tenants
     #[command(subcommand)]
     Client(clients::Verb),
@@ -186,6 +204,11 @@ impl Cli {
             Command::Init(init) => init.run(output),
             Command::Serve(serve) => serve.run().await,
             Command::Cluster(verb) => verb.run(&context.connect()?, output).await,
+            Command::Node(verb) => verb.run(|| context.connect(), output).await,
+            Command::Backup(verb) => verb.run(|| context.connect(), output).await,
+            Command::User(verb) => verb.run(&context.connect()?, output).await,
+            Command::Token(verb) => verb.run(&context.connect()?, context.profile()?, output).await,
+            Command::Log(verb) => verb.run(&context.connect()?, output).await,
             Command::Client(verb) => verb.run(&context.connect()?, output).await,
             Command::Handler(verb) => verb.run(&context.connect()?, output).await,
             Command::Send(send) => send.run(&context.connect()?, output).await,

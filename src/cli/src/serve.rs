@@ -1,16 +1,17 @@
 //! `quorun init` and `quorun serve`.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use quorun_api::{Name, Refusal, quoted};
-use quorun_node::config::{self, Config};
+use quorun_api::quoted;
+use quorun_node::config::{self, Config, Member};
+use quorun_node::setup;
 use quorun_sdk::stop_signal;
 use serde_json::json;
 use tracing_subscriber::EnvFilter;
 
-use crate::output::{self, Output};
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[command(
@@ -20,36 +21,24 @@ pub struct Init {
     /// Gets NAME/quorun.toml for each node, and the profile admin.toml
     dir: PathBuf,
     /// A node and its address. It serves HTTP on the next port
-    #[arg(long = "node", required = true, value_name = "NAME=HOST:PORT", value_parser = node)]
-    nodes: Vec<(Name, String)>,
+    #[arg(long = "node", required = true, value_name = "NAME=HOST:PORT")]
+    nodes: Vec<Member>,
     /// Each node's work processes for units
     #[arg(long, value_name = "N", default_value_t = config::DIALOG)]
     dialog: u32,
     /// Each node's work processes for jobs
     #[arg(long, value_name = "N", default_value_t = config::BACKGROUND)]
     background: u32,
-}
-
-fn node(text: &str) -> Result<(Name, String), Refusal> {
-    let (name, address) = text.split_once('=').ok_or_else(|| Refusal::invalid("it must be NAME=HOST:PORT"))?;
-    quorun_sdk::split_address(address)?;
-    Ok((name.parse()?, address.to_owned()))
+    /// Use TLS on loopback too. On any other address it is always used
+    #[arg(long)]
+    tls_always: bool,
 }
 
 impl Init {
     pub fn run(self, output: Output) -> Result<()> {
-        config::init(&self.dir, &self.nodes, self.dialog, self.background)?;
-        if self
-            .nodes
-            .iter()
-            .any(|(_, address)| !["127.", "localhost:", "[::1]"].iter().any(|host| address.starts_with(host)))
-        {
-            output::note(
-                "warning: traffic is not encrypted, tokens included, so keep these addresses on a trusted network",
-            );
-        }
-        let (profile, files) =
-            (config::profile_file(&self.dir), self.nodes.iter().map(|(name, _)| config::node_file(&self.dir, name)));
+        let Self { dir, nodes, dialog, background, tls_always } = self;
+        setup::init(&dir, Config { nodes: nodes.clone(), dialog, background, tls_always, ..Config::default() })?;
+        let (profile, files) = (setup::profile_file(&dir), nodes.iter().map(|node| setup::node_file(&dir, &node.name)));
         let starts = files.clone().map(|file| format!("  quorun serve --config {}\n", quoted(file.display())));
         let text = format!(
             "Start each node:\n{}Then:\n  export QUORUN_PROFILE={}\n  quorun cluster status --wait 30s",
@@ -61,30 +50,49 @@ impl Init {
 }
 
 #[derive(clap::Args)]
+pub struct Configured {
+    /// The node's file, as `quorun init` wrote it. QUORUN_* variables replace what it says, or do without it
+    #[arg(long, value_name = "FILE", env = "QUORUN_CONFIG")]
+    config: Option<PathBuf>,
+}
+
+impl Configured {
+    pub fn read(&self) -> Result<Config> {
+        Config::read(self.config.as_deref())
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Serve {
-    /// As `quorun init` wrote it. The node's data is kept beside it
-    #[arg(long, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: Configured,
     /// For the nodes that `quorun dev` starts.
     #[arg(long, hide = true)]
     end_with_parent: bool,
 }
 
 impl Serve {
+    /// The first signal begins the grace time, and a second ends it.
     pub async fn run(self) -> Result<()> {
         if self.end_with_parent {
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
         }
-        let stopped = stop_signal()?;
-        end(tokio::select! {
-            error = run_node(&self.config, "info", || ()) => Err(error),
-            () = stopped => Ok(()),
-        })
+        let first = stop_signal()?;
+        let stop = async {
+            first.await;
+            if let Ok(second) = stop_signal() {
+                tokio::spawn(async {
+                    second.await;
+                    end(Ok(()))
+                });
+            }
+        };
+        end(run_node(self.config.read()?, "info", || (), stop).await)
     }
 }
 
 /// Runs a node in this process, which must then end through [`end`].
-pub async fn run_node(file: &Path, level: &str, ready: impl FnOnce()) -> anyhow::Error {
+pub async fn run_node(config: Config, level: &str, ready: impl FnOnce(), stop: impl Future<Output = ()>) -> Result<()> {
     // openraft reports each failed call to a node that is down, and tarpc each request.
     let filter = std::env::var("QUORUN_LOG").unwrap_or_else(|_| format!("{level},openraft=off,tarpc=off"));
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(io::stderr);
@@ -96,8 +104,7 @@ pub async fn run_node(file: &Path, level: &str, ready: impl FnOnce()) -> anyhow:
         print(panic);
         quorun_node::exit(1)
     }));
-    let Err(error) = async { quorun_node::serve(Config::read(file)?, ready).await }.await;
-    error
+    quorun_node::serve(config, ready, stop).await
 }
 
 pub fn end(result: Result<()>) -> ! {

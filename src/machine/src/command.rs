@@ -5,8 +5,11 @@ use quorun_api::encoding::encode;
 use quorun_api::{Change, Fence, Name, Outcome, Refusal, Ticket, WorkerId};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{clients, nodes, producers, scheduler};
+use crate::access::{self, audit, users};
+use crate::cluster::roster::Plan;
+use crate::cluster::{nodes, producers, roster, scheduler};
 use crate::jobs::{inside, log};
+use crate::operations::Actor;
 use crate::outbound::confirms::Confirms;
 use crate::outbound::sides;
 use crate::state::State;
@@ -37,11 +40,23 @@ pub enum Command {
         ticket: Option<Ticket>,
         change: Change,
     },
+    /// Stands for a change that had to stay out of the log. A resend of one that got in has its first answer.
+    Refuse {
+        ticket: Ticket,
+        refusal: Refusal,
+    },
+    /// The hash of the administrator's token in a node's configuration.
+    Enrol(String),
+    /// The leader has carried out this plan for a node.
+    Settled(Name, Plan),
     Renew(Renewal),
     Tick(Tick),
     /// From a worker, or with none, from a node for its own handlers.
     Report {
         worker: Option<WorkerId>,
+        /// Who runs the worker.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        user: Option<Name>,
         outcomes: Vec<Outcome>,
     },
     Output(Output),
@@ -67,19 +82,27 @@ impl Command {
             Self::OpenProducer => return Ok(encode(&producers::open(state))),
             Self::Change { caller, ticket, change } => {
                 let apply = |state: &mut State| {
-                    let actor = clients::identify(state, &caller, change.name())?;
-                    operations::apply(state, actor, change)
-                        .map_err(|refusal| sides::with_option(state, actor.client, refusal))
+                    let (name, detail) = (change.name(), audit::detail(state, &change));
+                    let client = access::admit(state, &caller, name, &change).map(|actor| actor.client);
+                    let reply = client.and_then(|client| {
+                        operations::apply(state, Actor { client, user: &caller.user }, change)
+                            .map_err(|refusal| sides::with_option(state, client, refusal))
+                    });
+                    detail.into_iter().for_each(|detail| audit::record(state, &caller, name, detail, &reply));
+                    reply
                 };
                 return match ticket {
                     Some(ticket) => producers::once(state, ticket, apply),
                     None => apply(state),
                 };
             }
+            Self::Refuse { ticket, refusal } => return producers::once(state, ticket, |_| Err(refusal)),
+            Self::Enrol(sha256) => users::enrol(state, sha256),
+            Self::Settled(node, plan) => roster::settled(state, node, plan),
             Self::Renew(renewal) => nodes::renew(state, renewal)?,
             Self::Tick(tick) => scheduler::tick(state, tick)?,
-            Self::Report { worker, outcomes } => {
-                outcomes.into_iter().for_each(|outcome| endings::report(state, worker, outcome));
+            Self::Report { worker, user, outcomes } => {
+                outcomes.into_iter().for_each(|outcome| endings::report(state, worker, user.as_ref(), outcome));
             }
             Self::Confirmed(confirms) => crate::outbound::confirms::paid(state, confirms),
             Self::Reached(fence) => state

@@ -4,6 +4,7 @@
 //! with no clock, random source or I/O of its own, so every rule can be tested in microseconds and simulated from a
 //! seed. No input may make it panic: that would stop every replica, and again at each restart.
 
+mod access;
 mod cluster;
 mod command;
 mod definitions;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use cluster::clock::{Leader, Stamp};
 pub use cluster::nodes::Renewal;
+pub use cluster::roster::Plan;
 pub use cluster::scheduler::{Agenda, Tick};
 pub use command::{Caller, Command, Reply};
 pub use jobs::check::{Checklist, Trial};
@@ -29,8 +31,8 @@ pub use jobs::log::Output;
 pub use jobs::steps::Exit;
 pub use outbound::confirms::Confirms;
 use quorun_api::{
-    Destination, DestinationInfo, Fence, Name, NodeInfo, Query, ReceiveConfirms, Refusal, Remote, RunId, SchedulerInfo,
-    limits,
+    Change, Destination, DestinationInfo, Fence, Name, NodeInfo, Query, ReceiveConfirms, Refusal, Remote, RunId,
+    SchedulerInfo, Time, limits,
 };
 use state::State;
 pub use state::store::{MemoryStore, Rows, Store, Write};
@@ -54,9 +56,54 @@ impl Machine {
     }
 
     pub fn query(&self, caller: &Caller, query: Query) -> Result<Bytes, Refusal> {
-        let actor = cluster::clients::identify(&self.state, caller, query.name())?;
+        let actor = access::admit(&self.state, caller, query.name(), &query)?;
         operations::answer(&self.state, actor, query)
             .map_err(|refusal| outbound::sides::with_option(&self.state, actor.client, refusal))
+    }
+
+    /// Checks the caller's rights for what the node does by itself: a probe, or a worker's offer.
+    pub fn permit(&self, caller: &Caller, name: &str, operation: &impl access::Guarded) -> Result<(), Refusal> {
+        access::admit(&self.state, caller, name, operation).map(drop)
+    }
+
+    /// Whose token has this hash. `configured` is that of the administrator's in the node's configuration.
+    pub fn user_of(&self, sha256: &String, configured: &String) -> Option<Name> {
+        access::users::of_token(&self.state, sha256, configured)
+    }
+
+    pub fn reads_metrics(&self, user: &Name) -> bool {
+        access::users::reads_metrics(&self.state, user)
+    }
+
+    /// Why a change must not be proposed now.
+    pub fn obstacle(&self, change: &Change) -> Option<Refusal> {
+        cluster::nodes::obstacle(&self.state, change)
+    }
+
+    /// The changes to the set of nodes that the leader can work on.
+    pub fn due_plans(&self) -> Vec<(Name, Plan)> {
+        cluster::roster::due(&self.state)
+    }
+
+    /// The nodes that are to join, with their addresses.
+    pub fn invited(&self) -> impl Iterator<Item = (&Name, &String)> {
+        self.state
+            .plans
+            .iter()
+            .filter_map(|(name, plan)| if let Plan::Join { address, .. } = plan { Some((name, address)) } else { None })
+    }
+
+    pub fn holds_work(&self, node: &Name) -> bool {
+        cluster::nodes::holds_work(&self.state, node)
+    }
+
+    /// Makes this copy of a cluster's state the start of another, which has `others` as its further nodes.
+    pub fn refound(&mut self, now: Time, others: Vec<(Name, String)>) {
+        cluster::restoring::refound(&mut self.state, now, others);
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.state.globals.hold.is_some()
     }
 
     /// How many rows have changed since [`Machine::take_writes`].
@@ -133,10 +180,6 @@ impl Machine {
         self.state.nodes.get(node).map_or(0, |node| node.renewal.incarnation)
     }
 
-    pub fn check_client(&self, client: &Name) -> Result<(), Refusal> {
-        cluster::clients::id_of(&self.state, client).map(drop)
-    }
-
     pub fn node_info(&self, node: &Name, address: &str) -> NodeInfo {
         cluster::nodes::info(&self.state, node, address)
     }
@@ -145,7 +188,7 @@ impl Machine {
         cluster::clients::list(&self.state)
     }
 
-    pub fn schedulers(&self) -> Vec<SchedulerInfo> {
-        self.clients().into_iter().map(|client| client.scheduler).collect()
+    pub fn schedulers(&self, user: &Name) -> Vec<SchedulerInfo> {
+        cluster::clients::visible(&self.state, user).into_iter().map(|client| client.scheduler).collect()
     }
 }

@@ -1,9 +1,10 @@
-//! Joins each operation to its rule.
+//! Joins each operation to its rights and its rule.
 
 use quorun_api::encoding::encode;
-use quorun_api::{Change, Name, Operation, Page, Query, Refusal, limits};
+use quorun_api::{Change, Name, Operation, Page, Probe, Query, Refusal, limits};
 
 use crate::Reply;
+use crate::access::{Guarded, Permit, Rights};
 use crate::state::{ClientId, State};
 
 /// Who asks, and in which client.
@@ -27,8 +28,25 @@ macro_rules! dispatch {
     (
         Change { $($_a:literal $change:ident -> $_b:ty,)* }
         Query { $($_c:literal $query:ident -> $_d:ty,)* }
-        Probe $_probes:tt
+        Probe { $($_e:literal $probe:ident -> $_f:ty,)* }
     ) => {
+        impl Guarded for Change {
+            fn check(&self, rights: Rights) -> Permit {
+                match self { $(Self::$change(change) => Guarded::check(change, rights),)* }
+            }
+        }
+
+        impl Guarded for Query {
+            fn check(&self, rights: Rights) -> Permit {
+                match self { $(Self::$query(query) => Guarded::check(query, rights),)* }
+            }
+        }
+
+        impl Guarded for Probe {
+            fn check(&self, rights: Rights) -> Permit {
+                match self { $(Self::$probe(probe) => Guarded::check(probe, rights),)* }
+            }
+        }
         pub fn apply(state: &mut State, actor: Actor, change: Change) -> Reply {
             match change {
                 $(Change::$change(change) => change.apply(state, actor).map(|reply| encode(&reply)),)*

@@ -84,15 +84,15 @@ pub async fn destination(cluster: &Replicated, caller: Caller, name: Name) -> Re
 
 /// Answers other nodes' trials.
 pub fn host(config: &Config) -> Host {
-    let os_users = config.os_users.clone();
+    let config = config.clone();
     Arc::new(move |question| {
         let trials: Vec<Trial> = decode(&question).map_err(|error| error.message)?;
-        Ok(encode(&trials.iter().map(|trial| attempt(trial, &os_users).err()).collect::<Vec<_>>()))
+        Ok(encode(&trials.iter().map(|trial| attempt(trial, &config).err()).collect::<Vec<_>>()))
     })
 }
 
-fn attempt(Trial { step, argv, .. }: &Trial, os_users: &[Name]) -> Result<(), String> {
-    step.os_user.iter().try_for_each(|name| process::os_user(name, os_users).map(drop))?;
+fn attempt(Trial { step, argv, .. }: &Trial, config: &Config) -> Result<(), String> {
+    step.os_user.iter().try_for_each(|name| process::os_user(name, config).map(drop))?;
     let folder = Path::new(step.folder.as_deref().unwrap_or("."));
     if !folder.is_dir() {
         return Err(format!("there is no folder {}", folder.display()));

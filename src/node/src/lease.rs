@@ -4,16 +4,18 @@
 //! stamped it, which is later. So the node stops a claim's work before the cluster hands it on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use quorun_api::RefusalKind;
+use quorun_api::{LEVEL, RefusalKind, Time};
 use quorun_machine::{Command, Renewal};
 use quorun_replica::Priority;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
+use crate::access::Gate;
 use crate::config::Config;
 use crate::replicated::{RETRY_AFTER, Replicated};
 use crate::work::workers::Workers;
@@ -36,6 +38,7 @@ pub struct Lease {
 pub struct Leases {
     current: watch::Sender<Lease>,
     hurry: Arc<Notify>,
+    is_stopping: Arc<AtomicBool>,
 }
 
 impl Leases {
@@ -54,21 +57,54 @@ impl Leases {
         }
     }
 
+    pub fn announce_stop(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
+        self.renew_now();
+    }
+
     /// The node has news for the cluster.
     pub fn renew_now(&self) {
         self.hurry.notify_one();
     }
 }
 
-pub async fn renew_forever(config: Config, cluster: Replicated, leases: Leases, workers: Workers) -> anyhow::Error {
+pub async fn renew_forever(
+    config: Config,
+    cluster: Replicated,
+    gate: Gate,
+    leases: Leases,
+    workers: Workers,
+) -> anyhow::Error {
+    gate.enrol().await;
+    let mut disk_is_low = false;
     let (mut incarnation, mut leaders) = (next_incarnation(&cluster).await, cluster.replica.leader());
     loop {
         leaders.mark_unchanged();
         let start = uptime();
         let (serial, workers) = workers.next_renewal();
         let Config { name: node, dialog, background, reserved, os, .. } = config.clone();
-        let renewal =
-            Renewal { node, member: cluster.member, incarnation, serial, dialog, background, reserved, os, workers };
+        // Once it is low, it needs a tenth more, so that sends are not taken and refused by turns.
+        let reserve = config.disk_reserve.0.saturating_add(if disk_is_low { config.disk_reserve.0 / 10 } else { 0 });
+        disk_is_low = free_disk(&config.data) < reserve;
+        let (replica, member) = (&cluster.replica, cluster.member);
+        replica.set_short_of_disk(disk_is_low);
+        let renewal = Renewal {
+            node,
+            member,
+            incarnation,
+            serial,
+            dialog,
+            background,
+            reserved,
+            os,
+            workers,
+            disk_is_low,
+            address: replica.members().remove(&member).map(|member| member.address).unwrap_or_default(),
+            voter: replica.voters().contains(&member),
+            level: LEVEL,
+            stopping: leases.is_stopping.load(Ordering::Relaxed),
+            wall: Some(Time::now()),
+        };
         match cluster.propose(&Command::Renew(renewal), Priority::Urgent).await {
             Ok(_) => {
                 leases.current.send_replace(Lease { serial, start });
@@ -79,11 +115,19 @@ pub async fn renew_forever(config: Config, cluster: Replicated, leases: Leases, 
                 }
             }
             Err(refusal) if refusal.kind == RefusalKind::Unavailable => sleep(RETRY_AFTER).await,
+            Err(refusal) if refusal.kind == RefusalKind::Denied => {
+                return refusal.hint("empty its data folder before you add it again").into();
+            }
             // A last renewal of this node's previous process has been committed late.
             Err(_) if leases.current().serial == 0 => incarnation = next_incarnation(&cluster).await,
             Err(_) => return anyhow!("another process has started as node {}", cluster.name),
         }
     }
+}
+
+/// In bytes. A disk that cannot be asked counts as full.
+pub fn free_disk(folder: &std::path::Path) -> u64 {
+    nix::sys::statvfs::statvfs(folder).map_or(0, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()))
 }
 
 async fn next_incarnation(cluster: &Replicated) -> u64 {

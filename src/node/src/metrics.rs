@@ -22,6 +22,7 @@ const NODE_GAUGES: &[(&str, &str)] = &[
 
 const NODE_COUNTERS: &[(&str, &str)] = &[
     ("quorun_snapshots_installed_total", "Snapshots that this node has caught up by"),
+    ("quorun_connections_refused_total", "Connections that were closed because there were too many"),
     ("quorun_tokens_refused_total", "Connections and HTTP requests refused for their token"),
 ];
 
@@ -114,6 +115,23 @@ pub async fn render(exporter: &PrometheusHandle, cluster: &Replicated) -> String
         }
         describe_gauge!("quorun_workers", "Workers attached to this node");
         gauge!("quorun_workers").set(node.workers as f64);
+        for (name, help, value) in [
+            ("quorun_draining", "1 while this node takes no new work", f64::from(node.draining)),
+            (
+                "quorun_disk_free_bytes",
+                "On the data folder's file system",
+                crate::lease::free_disk(&cluster.data) as f64,
+            ),
+            ("quorun_disk_low", "1 while that is below the reserve", f64::from(node.disk_is_low)),
+            (
+                "quorun_clock_skew_seconds",
+                "How far this node's clock is ahead of the cluster's; 0 within 10 s",
+                node.clock_skew as f64 / 1000.0,
+            ),
+        ] {
+            describe_gauge!(name, help);
+            gauge!(name).set(value);
+        }
 
         for client in clients.iter().filter(|client| client.scheduler.node.as_ref() == Some(&cluster.name)) {
             record(&[("client", client.name.to_string())], (CLIENT_GAUGES, client), (CLIENT_COUNTERS, &client.totals));

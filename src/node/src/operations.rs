@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorun_api::encoding::encode;
-use quorun_api::{Change, ClusterInfo, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
+use quorun_api::{Change, ClusterInfo, Name, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
 use quorun_machine::{Caller, Command, Reply};
 use quorun_replica::Priority;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -26,6 +26,16 @@ pub async fn call(
     match request {
         Request::Change(change) => {
             Refusal::first_of([(ticket.is_none() && !change.is_repeatable(), "a change needs a ticket")])?;
+            if let Some(refusal) = cluster.replica.peek(|machine| machine.obstacle(&change)).await {
+                // An earlier sending of it may be in the log, and only the log can tell.
+                let Some(ticket) = ticket else { return Err(refusal) };
+                return cluster.propose(&Command::Refuse { ticket, refusal }, Priority::Normal).await;
+            }
+            if let Change::WriteStep(_) = change {
+                // It may write to this node's disk before it reaches the log.
+                cluster.catch_up().await?;
+                cluster.replica.peek(|machine| machine.permit(&caller, change.name(), &change)).await?;
+            }
             let propose =
                 async |change| cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await;
             match change {
@@ -34,13 +44,25 @@ pub async fn call(
             }
         }
         Request::Query(query) => self::query(cluster, caller, query, wait).await,
-        Request::Probe(Probe::ShowCluster(_)) => Ok(encode(&status(cluster).await?)),
-        Request::Probe(Probe::CheckJob(check)) => Ok(encode(&checks::job(cluster, caller, check.name).await?)),
-        Request::Probe(Probe::TestDestination(test)) => {
-            Ok(encode(&checks::destination(cluster, caller, test.name).await?))
-        }
-        Request::Probe(Probe::VerifyCluster(_)) => Ok(encode(&verify(cluster).await?)),
+        Request::Probe(probe) => self::probe(cluster, caller, probe).await,
     }
+}
+
+async fn probe(cluster: &Replicated, caller: Caller, probe: Probe) -> Reply {
+    let confirmed = match probe {
+        Probe::ShowCluster(_) => matches!(timeout(CONFIRM_LEADER_WITHIN, cluster.catch_up()).await, Ok(Ok(()))),
+        _ => cluster.catch_up().await.map(|()| true)?,
+    };
+    // Before its first entry a cluster has no users, and only the administrator can have got this far.
+    if caller.user != Name::ADMIN || !matches!(probe, Probe::ShowCluster(_)) {
+        cluster.replica.peek(|machine| machine.permit(&caller, probe.name(), &probe)).await?;
+    }
+    Ok(match probe {
+        Probe::ShowCluster(_) => encode(&status(cluster, &caller.user, confirmed).await?),
+        Probe::CheckJob(check) => encode(&checks::job(cluster, caller, check.name).await?),
+        Probe::TestDestination(test) => encode(&checks::destination(cluster, caller, test.name).await?),
+        Probe::VerifyCluster(_) => encode(&verify(cluster).await?),
+    })
 }
 
 pub async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Duration) -> Reply {
@@ -59,19 +81,31 @@ pub async fn query(cluster: &Replicated, caller: Caller, query: Query, wait: Dur
     }
 }
 
-async fn status(cluster: &Replicated) -> Result<ClusterInfo, Refusal> {
-    let confirmed = matches!(timeout(CONFIRM_LEADER_WITHIN, cluster.catch_up()).await, Ok(Ok(())));
+async fn status(cluster: &Replicated, user: &Name, confirmed: bool) -> Result<ClusterInfo, Refusal> {
+    let voters = cluster.replica.voters();
     let leader = cluster.replica.leader().borrow().filter(|_| confirmed).map(|leader| leader.member);
     let (members, answering) = (cluster.replica.members(), cluster.replica.keeping_up(ANSWER_WITHIN).await);
     let info = cluster.replica.peek(|machine| {
-        let mut info = ClusterInfo { leader: None, nodes: Vec::new(), schedulers: machine.schedulers() };
+        let mut info = ClusterInfo {
+            leader: None,
+            nodes: Vec::new(),
+            schedulers: machine.schedulers(user),
+            held: machine.is_held(),
+        };
         for (id, member) in members {
             let mut node = machine.node_info(&member.name.parse()?, &member.address);
             // The log takes a moment to notice a death, and without a majority it notices nothing.
             node.alive = answering.contains(&id) && (node.alive || !confirmed);
+            node.voter = voters.contains(&id);
             info.leader = info.leader.or((Some(id) == leader).then(|| node.name.clone()));
             info.nodes.push(node);
         }
+        for (name, address) in machine.invited() {
+            if info.nodes.iter().all(|node| node.name != *name) {
+                info.nodes.push(machine.node_info(name, address));
+            }
+        }
+        info.nodes.sort_by_key(|node| node.name.clone());
         Ok(info)
     });
     info.await
@@ -84,6 +118,7 @@ async fn verify(cluster: &Replicated) -> Result<Verified, Refusal> {
         let (hash, error) = (hash.as_ref().ok().map(|hash| format!("{hash:032x}")), hash.err());
         nodes.push(NodeHash { name: member.name.parse()?, hash, error });
     }
+    nodes.sort_by_key(|node| node.name.clone());
     let agree = nodes.iter().all(|node| node.hash.is_some() && node.hash == nodes[0].hash);
     Ok(Verified { agree, index: comparison.index, nodes })
 }

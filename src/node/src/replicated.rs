@@ -14,10 +14,10 @@ use quorun_api::encoding::{decode, encode};
 use quorun_api::planning::Question;
 use quorun_api::{Name, Refusal, RefusalKind, Time, WorkerId};
 use quorun_machine::{Command, Holder, Leader, Machine, Reply, Rows, Stamp, Store, Tick, Wakeup, Write};
-use quorun_replica::{Batch, Member, Priority, Replica, Settings, StateDb, Unavailable};
+use quorun_replica::{Batch, Ended, Member, Priority, Replica, Settings, Source, StateDb, Unavailable};
 use tokio::sync::Notify;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 
 /// Writing this many rows holds the log up for a few milliseconds.
 const UNWRITTEN_ROWS: usize = 8192;
@@ -40,35 +40,53 @@ struct Bells(Arc<Mutex<HashMap<Listener, Weak<Notify>>>>);
 pub enum Listener {
     Holder(Option<WorkerId>),
     Scheduler,
+    Tokens,
+}
+
+/// Longer than a leader waits before it calls a member again.
+const ALONE_AFTER: Duration = Duration::from_millis(700);
+
+fn settings(config: &Config) -> Result<Settings> {
+    let member = |node: &config::Member| Member { name: node.name.to_string(), address: node.address.clone() };
+    Ok(Settings {
+        cluster: config.cluster(),
+        me: member(config.me()?),
+        founders: config.nodes.iter().map(member).collect(),
+        alone_after: if config.is_new { Duration::ZERO } else { ALONE_AFTER },
+        folder: config.data.clone(),
+        secret: config.peer_secret.clone(),
+        trust: crate::certificates::trust(config)?,
+        snapshot_bytes: config.snapshot_bytes,
+    })
+}
+
+/// Fills the node's unused data folder from a copy of another cluster's state. Its other nodes then join it.
+pub async fn refound(config: &Config, source: Source) -> Result<()> {
+    let others = config
+        .nodes
+        .iter()
+        .filter(|node| node.name != config.name)
+        .map(|node| (node.name.clone(), node.address.clone()));
+    let adapt = |hosted: &mut Hosted| hosted.machine.refound(Time::now(), others.collect());
+    Ok(quorun_replica::refound(&settings(config)?, source, |db| Hosted::new(db, config, Bells::default()), adapt)
+        .await?)
 }
 
 impl Replicated {
     pub async fn open(config: &Config) -> Result<Self> {
-        let (name, member, bells) = (config.name.clone(), config.me()?.id, Bells::default());
-        let members = config
-            .nodes
-            .iter()
-            .map(|node| (node.id, Member { name: node.name.to_string(), address: node.address.clone() }));
-        let settings = Settings {
-            id: member,
-            members: members.collect(),
-            folder: config.data.clone(),
-            secret: config.peer_secret.clone(),
-            snapshot_bytes: config.snapshot_bytes,
-        };
-        let host = |db| Hosted {
-            machine: open_machine(db),
-            node: name.clone(),
-            bells: bells.clone(),
-            applied: Instant::now(),
-        };
-        let replica = Replica::open(settings, host).await;
+        let (name, bells) = (config.name.clone(), Bells::default());
+        let replica = Replica::open(settings(config)?, |db| Hosted::new(db, config, bells.clone())).await;
         let replica = replica.with_context(|| format!("cannot open the data folder {}", config.data.display()))?;
-        Ok(Self { name, member, data: config.data.as_path().into(), replica: Arc::new(replica), bells })
+        Ok(Self { name, member: replica.id(), data: config.data.as_path().into(), replica: Arc::new(replica), bells })
     }
 
-    pub async fn run(self) -> anyhow::Error {
-        self.replica.run().await.into()
+    pub async fn run(self) -> Result<()> {
+        let Ended::Removed = self.replica.run().await?;
+        tracing::warn!(
+            "node {} has been removed from the cluster, and stops; its data folder is of no more use",
+            self.name
+        );
+        Ok(())
     }
 
     pub async fn propose(&self, command: &Command, priority: Priority) -> Reply {
@@ -104,6 +122,10 @@ impl Replicated {
         bell
     }
 
+    pub fn leads(&self) -> bool {
+        self.replica.leader().borrow().is_some_and(|leader| leader.member == self.member)
+    }
+
     /// The leader, if it is another node.
     pub fn other_leader(&self) -> Option<u64> {
         self.replica.leader().borrow().map(|leader| leader.member).filter(|leader| *leader != self.member)
@@ -118,6 +140,9 @@ pub struct Hosted {
 }
 
 impl Hosted {
+    fn new(db: StateDb, config: &Config, bells: Bells) -> Self {
+        Self { machine: open_machine(db), node: config.name.clone(), bells, applied: Instant::now() }
+    }
     /// The ticks that this node has to propose, and how long from now.
     pub fn agenda(&self) -> Vec<(Duration, Tick, Vec<Question>)> {
         let from_now =
@@ -149,6 +174,7 @@ impl quorun_replica::Machine for Hosted {
         let bells = self.bells.0.lock();
         let listeners = self.machine.take_wakeups().filter_map(|wakeup| match wakeup {
             Wakeup::Holder { node, worker } => (node == self.node).then_some(Listener::Holder(worker)),
+            Wakeup::Tokens => Some(Listener::Tokens),
             Wakeup::Scheduler(node) => (node == self.node).then_some(Listener::Scheduler),
         });
         listeners.filter_map(|listener| bells.get(&listener)?.upgrade()).for_each(|bell| bell.notify_waiters());

@@ -2,23 +2,38 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use quorun_api::encoding::decode;
-use quorun_api::{Fence, Name, Offer, Outcome, Refusal, WorkerId};
+use quorun_api::{BeginBackup, Fence, Name, Offer, Operation, Outcome, Refusal, RefusalKind, WorkerId};
 use quorun_machine::{Caller, Command, Reply};
-use quorun_replica::{Host, Priority};
+use quorun_replica::{Backup, Host, Priority};
 use quorun_sdk::service::{Answer, Envelope, HOLD, Hello, Polled, Quorun};
-use quorun_wire::{Arrival, Credential};
+use quorun_wire::{Arrival, Credential, Proof, Rejection};
+use sha2::{Digest, Sha256};
 use tarpc::context::Context;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
+use tokio::net::TcpStream;
+use tokio::sync::{Mutex, Semaphore, watch};
 
 use crate::access::Gate;
+use crate::door::Stranger;
 use crate::operations;
 use crate::replicated::Replicated;
 use crate::work::workers::Workers;
+
+/// Of programs. Peers are not counted, so they always get in.
+pub const MOST_CONNECTIONS: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Port {
+    pub gate: Gate,
+    pub proof: watch::Receiver<Proof>,
+    pub cluster: Replicated,
+    pub workers: Workers,
+    pub host: Host,
+    pub seats: Arc<Semaphore>,
+}
 
 #[derive(Clone)]
 struct Service {
@@ -26,64 +41,63 @@ struct Service {
     workers: Workers,
     user: Name,
     connection: u64,
+    backup: Arc<Mutex<Option<Backup>>>,
 }
 
-pub async fn accept_forever(
-    listener: TcpListener,
-    gate: Arc<Gate>,
-    cluster: Replicated,
-    workers: Workers,
-    host: Host,
-) -> anyhow::Error {
-    let (mut connections, mut connection) = (JoinSet::new(), 0);
-    loop {
+impl Port {
+    pub async fn admit(self, stream: TcpStream, stranger: Stranger) -> io::Result<()> {
+        let proof = self.proof.borrow().clone();
+        let arrival = Arrival::greet(stream, &proof).await?;
+        let rejection = match arrival.credential.clone() {
+            Credential::Peer { secret, .. } if !self.gate.is_peer(&secret) => {
+                Rejection::Denied("the peer secret is not this cluster's".to_owned())
+            }
+            Credential::Peer { member: Some(member), .. } if !self.cluster.replica.is(member) => {
+                Rejection::NotNow("it has another data folder".to_owned())
+            }
+            Credential::Peer { .. } => {
+                drop(stranger);
+                self.cluster.replica.serve_peer(arrival.admit().await?, self.host).await;
+                return Ok(());
+            }
+            Credential::Token(token) => {
+                match (self.gate.user(&token).await, self.cluster.replica.outsider(), self.seats.try_acquire()) {
+                    (Err(refusal), ..) if refusal.kind == RefusalKind::Denied => Rejection::Denied(refusal.message),
+                    (Err(refusal), ..) => Rejection::NotNow(refusal.message),
+                    (_, Some(reason), _) => Rejection::NotNow(reason),
+                    (.., Err(_)) => {
+                        metrics::counter!("quorun_connections_refused_total").increment(1);
+                        Rejection::NotNow("the node is busy, at its limit of connections".to_owned())
+                    }
+                    (Ok(user), None, Ok(_seat)) => return self.serve(arrival, stranger, user, &token).await,
+                }
+            }
+        };
+        Err(arrival.reject(rejection).await)
+    }
+
+    async fn serve(&self, arrival: Arrival, stranger: Stranger, user: Name, token: &str) -> io::Result<()> {
+        let (connection, workers) = (stranger.number, &self.workers);
+        drop(stranger);
+        let service = Service {
+            cluster: self.cluster.clone(),
+            workers: workers.clone(),
+            user,
+            connection,
+            backup: Arc::default(),
+        };
+        // A worker gets no more work from the moment when its connection closes, not only when its poll ends.
+        let closed = stream::poll_fn(move |_| {
+            workers.detach(connection);
+            None.into()
+        });
+        let requests = quorun_wire::requests(arrival.admit().await?, service.serve()).chain(closed);
         tokio::select! {
-            Some(ended) = connections.join_next() => if let Err(panic) = ended { return panic.into() },
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    connection += 1;
-                    connections.spawn(admit(stream, connection, gate.clone(), cluster.clone(), workers.clone(), host.clone()));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            },
+            () = quorun_wire::serve(requests) => {}
+            () = self.gate.lapse(token) => workers.detach(connection),
         }
+        Ok(())
     }
-}
-
-async fn admit(
-    stream: TcpStream,
-    connection: u64,
-    gate: Arc<Gate>,
-    cluster: Replicated,
-    workers: Workers,
-    host: Host,
-) -> io::Result<()> {
-    let arrival = Arrival::greet(stream).await?;
-    match &arrival.credential {
-        Credential::PeerSecret(secret) if gate.is_peer(secret) => {
-            cluster.replica.serve_peer(arrival.admit().await?, host).await;
-        }
-        Credential::PeerSecret(_) => {
-            return Err(arrival.deny("the peer secret is not this cluster's".to_owned()).await);
-        }
-        Credential::Token(token) => {
-            let Some(user) = gate.user(token) else {
-                metrics::counter!("quorun_tokens_refused_total").increment(1);
-                return Err(arrival.deny("the token is not valid for this cluster".to_owned()).await);
-            };
-            let service = Service { cluster, workers: workers.clone(), user, connection };
-            // A worker gets no more work from the moment when its connection closes, not only when its poll ends.
-            let closed = stream::poll_fn(move |_| {
-                workers.detach(connection);
-                None.into()
-            });
-            quorun_wire::serve(quorun_wire::requests(arrival.admit().await?, service.serve()).chain(closed)).await;
-        }
-    }
-    Ok(())
 }
 
 impl Service {
@@ -93,6 +107,16 @@ impl Service {
 
     async fn propose(&self, command: Command) -> Answer {
         self.answer(self.cluster.propose(&command, Priority::Normal).await)
+    }
+
+    /// So no user can poll or report for another's worker.
+    fn own(&self, worker: WorkerId) -> WorkerId {
+        let hash = Sha256::new().chain_update(worker.to_be_bytes()).chain_update(&*self.user).finalize();
+        hash[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
+    }
+
+    fn backup_failed(&self, error: io::Error) -> Refusal {
+        Refusal::conflict(format!("node {} cannot copy its data: {error}", self.cluster.name))
     }
 }
 
@@ -116,10 +140,30 @@ impl Quorun for Service {
     }
 
     async fn poll(self, _: Context, offer: Offer, after: Fence) -> Result<Polled, Refusal> {
-        self.workers.poll(self.connection, offer, after).await
+        self.workers.poll(self.connection, &self.user, Offer { worker: self.own(offer.worker), ..offer }, after).await
     }
 
     async fn report(self, _: Context, worker: WorkerId, outcomes: Vec<Outcome>) -> Answer {
-        self.propose(Command::Report { worker: Some(worker), outcomes }).await
+        self.propose(Command::Report { worker: Some(self.own(worker)), user: Some(self.user.clone()), outcomes }).await
+    }
+
+    async fn begin_backup(self, _: Context) -> Answer {
+        let caller = Caller { client: Name::DEFAULT_CLIENT, user: self.user.clone(), to: None };
+        let begin = async {
+            // Once this node has applied that, it has all that was acknowledged before.
+            let reply = operations::call(&self.cluster, caller, None, HOLD, BeginBackup {}.into_request()).await?;
+            *self.backup.lock().await =
+                Some(self.cluster.replica.backup().await.map_err(|error| self.backup_failed(error))?);
+            Ok(reply)
+        };
+        self.answer(begin.await)
+    }
+
+    async fn read_backup(self, _: Context) -> Result<Bytes, Refusal> {
+        let mut backup = self.backup.lock().await;
+        let part = backup.as_mut().ok_or_else(|| Refusal::conflict("no backup has been begun"))?.next().await;
+        let part = part.map_err(|error| self.backup_failed(error))?;
+        backup.take_if(|_| part.is_none());
+        Ok(part.unwrap_or_default())
     }
 }

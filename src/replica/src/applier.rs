@@ -142,6 +142,20 @@ impl<M: Machine> Applier<M> {
         hash.unwrap_or_else(|| Err(format!("it passed index {index} by snapshot; verify again")))
     }
 
+    /// A copy of the state as it is now. While one for a member exists, the log after it is kept.
+    pub async fn checkpoint(&self, for_member: bool) -> io::Result<(SnapshotMeta, Checkpoint)> {
+        // This flush leaves little for the one that the checkpoint does while entries wait.
+        let db = self.lock().await.db.clone();
+        blocking(move || db.flush()).await?;
+        self.with_written(move |state, shared| {
+            let checkpoint =
+                Checkpoint::new(&shared.folder, if for_member { shared.transfers.clone() } else { Arc::default() })?;
+            state.db.checkpoint(&checkpoint.path())?;
+            Ok((state.progress.clone(), checkpoint))
+        })
+        .await
+    }
+
     /// Runs `work` on the state, with all changes written, on a thread that may block.
     async fn with_written<T: Send + 'static>(
         &self,
@@ -178,7 +192,7 @@ impl<M: Machine> State<M> {
     }
 
     fn apply_round(&mut self, round: &Round, shared: &Arc<Shared<M>>) -> io::Result<()> {
-        let commands: Vec<_> = round.proposals.iter().filter_map(|proposal| proposal.command.as_ref()).collect();
+        let commands = round.commands();
         let mut replies = self.machine.apply(round.stamp, &commands)?.into_iter();
         if commands.len() < round.proposals.len() {
             self.start_hashing(shared.clone())?;
@@ -260,18 +274,8 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
 
     /// The state itself is the current snapshot. No copy is kept, which would hold on to the disk of deleted units.
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        // This flush leaves little for the one that the checkpoint does while entries wait.
-        let db = self.lock().await.db.clone();
-        blocking(move || db.flush()).await?;
-        self.with_written(|state, shared| {
-            if state.progress.last_log_id.is_none() {
-                return Ok(None);
-            }
-            let checkpoint = Checkpoint::new(&shared.folder, shared.transfers.clone())?;
-            state.db.checkpoint(&checkpoint.path())?;
-            Ok(Some(Snapshot { meta: state.progress.clone(), snapshot: checkpoint }))
-        })
-        .await
+        let (meta, snapshot) = self.checkpoint(true).await?;
+        Ok(meta.last_log_id.is_some().then_some(Snapshot { meta, snapshot }))
     }
 }
 

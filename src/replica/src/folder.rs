@@ -1,6 +1,7 @@
 //! The data folder.
 //!
-//! `FORMAT` holds the format version, `log` the Raft log, and `state-N` the state. Installing a snapshot renames it
+//! `FORMAT` holds the format version, `IDENTITY` whose folder it is,
+//! `log` the Raft log, and `state-N` the state. Installing a snapshot renames it
 //! to the next N, so a crash leaves the old state or the new, never a mix. `scratch` holds snapshots in transit.
 
 use std::fs::{self, DirBuilder, File};
@@ -10,7 +11,11 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
 
+use crate::MemberId;
+
 const FORMAT: &str = "1";
+pub const FORMAT_FILE: &str = "FORMAT";
+const IDENTITY_FILE: &str = "IDENTITY";
 
 pub struct Folder {
     path: PathBuf,
@@ -23,7 +28,15 @@ impl Folder {
         let lock = File::open(&path)?;
         lock.try_lock().map_err(|_| io::Error::other("another node is using it"))?;
         let folder = Self { path, _lock: lock };
-        folder.check_format()?;
+        if !folder.path.join(FORMAT_FILE).exists() && !folder.log().exists() {
+            mark_format(&folder.path)?;
+        }
+        check_format(&folder.path)?;
+        if folder.path.join(IDENTITY_FILE).exists() && !folder.log().join("CURRENT").exists() {
+            return Err(io::Error::other(
+                "its log is gone, so it must not vote; empty it, start the node, and run `quorun node replace`",
+            ));
+        }
         if folder.path.join("scratch").exists() {
             fs::remove_dir_all(folder.path.join("scratch"))?;
         }
@@ -32,21 +45,33 @@ impl Folder {
         Ok(folder)
     }
 
-    fn check_format(&self) -> io::Result<()> {
-        let file = self.path.join("FORMAT");
-        if !file.exists() && !self.log().exists() {
-            let mut new = NamedTempFile::new_in(&self.path)?;
-            writeln!(new, "{FORMAT}")?;
-            new.as_file().sync_all()?;
-            new.persist(&file)?;
-            sync(&self.path)?;
-            sync(&self.path.join(".."))?;
+    /// The member's id, which is made at the first call. The log must have been opened.
+    pub fn identity(&self, cluster: &str, name: &str) -> io::Result<MemberId> {
+        if !self.path.join(IDENTITY_FILE).exists() {
+            let id = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+            write_whole(&self.path, IDENTITY_FILE, &format!("{cluster}\n{name}\n{id}\n"))?;
         }
-        match fs::read_to_string(file).map_err(|error| io::Error::other(format!("its FORMAT file: {error}")))?.trim() {
-            FORMAT => Ok(()),
-            other => Err(io::Error::other(format!(
-                "it has format {other:?}, and this version of quorun reads format {FORMAT}; run the version that wrote it"
-            ))),
+        let (its_cluster, its_name, id) = self.read_identity()?;
+        let advice =
+            "correct `data` in the configuration; or empty the folder, start the node, and run `quorun node replace`";
+        if its_cluster != cluster {
+            return Err(io::Error::other(format!(
+                "it holds the data of cluster {its_cluster}, not of {cluster}; {advice}"
+            )));
+        } else if its_name != name {
+            return Err(io::Error::other(format!("it is that of node {its_name}, not of {name}; {advice}")));
+        }
+        Ok(id)
+    }
+
+    pub fn cluster(&self) -> io::Result<String> {
+        Ok(self.read_identity()?.0)
+    }
+
+    fn read_identity(&self) -> io::Result<(String, String, MemberId)> {
+        match fs::read_to_string(self.path.join(IDENTITY_FILE))?.lines().collect::<Vec<_>>()[..] {
+            [cluster, name, id] if let Ok(id) = id.parse() => Ok((cluster.to_owned(), name.to_owned(), id)),
+            _ => Err(io::Error::other("its IDENTITY file is damaged")),
         }
     }
 
@@ -90,6 +115,31 @@ impl Folder {
         numbers.sort_unstable();
         Ok(numbers)
     }
+}
+
+pub fn mark_format(folder: &Path) -> io::Result<()> {
+    write_whole(folder, FORMAT_FILE, &format!("{FORMAT}\n"))
+}
+
+pub fn check_format(folder: &Path) -> io::Result<()> {
+    match fs::read_to_string(folder.join(FORMAT_FILE))
+        .map_err(|error| io::Error::other(format!("its FORMAT file: {error}")))?
+        .trim()
+    {
+        FORMAT => Ok(()),
+        other => Err(io::Error::other(format!(
+            "it has format {other:?}, and this version of quorun reads format {FORMAT}; run the version that wrote it"
+        ))),
+    }
+}
+
+fn write_whole(folder: &Path, name: &str, text: &str) -> io::Result<()> {
+    let mut new = NamedTempFile::new_in(folder)?;
+    new.write_all(text.as_bytes())?;
+    new.as_file().sync_all()?;
+    new.persist(folder.join(name))?;
+    sync(folder)?;
+    sync(&folder.join(".."))
 }
 
 fn sync(path: &Path) -> io::Result<()> {

@@ -3,12 +3,16 @@
 //! A command is answered once a majority has it on disk, synced, and this member has applied it.
 
 mod applier;
+mod clocks;
 mod folder;
 mod log;
+mod membership;
 mod network;
 mod proposer;
+mod refounding;
 mod service;
 mod snapshot;
+mod standing;
 mod state_db;
 #[cfg(test)]
 mod tests;
@@ -19,6 +23,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use applier::Machine;
@@ -30,10 +35,11 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{ReadPolicy, SnapshotPolicy};
 pub use proposer::Priority;
 use proposer::Proposer;
-use quorun_wire::{Admitted, Credential};
+use quorun_wire::{Admitted, Trust};
+pub use refounding::{Backup, Source, refound};
 pub use service::Host;
 pub use state_db::{Batch, StateDb};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use types::Raft;
 pub use types::{Leader, Member, MemberId, Stamp};
@@ -42,11 +48,16 @@ pub use types::{Leader, Member, MemberId, Stamp};
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Settings {
-    pub id: MemberId,
-    /// The first members. They must be the same on each, and count only at the first start.
-    pub members: BTreeMap<MemberId, Member>,
+    /// Tells this group's data folders from another's.
+    pub cluster: String,
+    pub me: Member,
+    /// Those whom a node asks while it belongs to no group.
+    pub founders: Vec<Member>,
+    /// A sole founder waits this long, in case its folder was emptied and a group that it had grown into calls.
+    pub alone_after: Duration,
     pub folder: PathBuf,
     pub secret: String,
+    pub trust: Trust,
     /// After this many bytes of log, the state is flushed and the log before the previous flush is purged.
     pub snapshot_bytes: u64,
 }
@@ -62,6 +73,11 @@ pub enum Unavailable {
     Busy,
 }
 
+/// How a member ends when nothing is wrong.
+pub enum Ended {
+    Removed,
+}
+
 /// Each member's hash of its state at one log index.
 pub struct Comparison {
     pub index: u64,
@@ -75,16 +91,21 @@ pub struct Replica<M: Machine> {
     proposer: Proposer,
     peers: Peers,
     leader: watch::Sender<Option<Leader>>,
-    snapshot_bytes: u64,
+    settings: Settings,
+    outsider: watch::Sender<Option<String>>,
+    /// A caller has expected another member here.
+    mistaken: Notify,
+    is_short_of_disk: AtomicBool,
 }
 
 impl<M: Machine> Replica<M> {
     /// Opens or creates the data folder. Nothing happens until [`Replica::run`] is polled.
     pub async fn open(settings: Settings, machine: impl FnOnce(StateDb) -> M) -> io::Result<Self> {
-        let folder = folder::Folder::open(settings.folder)?;
+        let folder = folder::Folder::open(settings.folder.clone())?;
         let log = log::Log::open(&folder.log())?;
+        let id = folder.identity(&settings.cluster, &settings.me.name)?;
         let applier = Applier::open(folder, machine)?;
-        let peers = Peers::new(Credential::PeerSecret(settings.secret));
+        let peers = Peers::new(settings.secret.clone(), settings.trust.clone());
         let config = openraft::Config {
             heartbeat_interval: 100,
             heartbeat_min_interval: Some(50),
@@ -92,6 +113,8 @@ impl<M: Machine> Replica<M> {
             election_timeout_min: 300,
             election_timeout_max: 600,
             enable_pre_vote: Some(true),
+            // Until `keep_standing` has seen that the folder is where the group expects it.
+            enable_elect: false,
             backoff: Some("20ms 50ms 100ms ...200ms".to_owned()),
             install_snapshot_timeout: 24 * 3_600_000,
             // `upkeep` does both, by bytes.
@@ -100,25 +123,37 @@ impl<M: Machine> Replica<M> {
             ..Default::default()
         };
         let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let raft =
-            Raft::new(settings.id, config, peers.clone(), log, applier.clone()).await.map_err(io::Error::other)?;
-        if !raft.is_initialized().await.map_err(io::Error::other)? {
-            raft.initialize(settings.members).await.map_err(io::Error::other)?;
-        }
-        let (proposer, leader, snapshot_bytes) = (Proposer::new(), watch::Sender::new(None), settings.snapshot_bytes);
-        Ok(Self { id: settings.id, raft, applier, proposer, peers, leader, snapshot_bytes })
+        let raft = Raft::new(id, config, peers.clone(), log, applier.clone()).await.map_err(io::Error::other)?;
+        let (leader, outsider, mistaken, is_short_of_disk) = Default::default();
+        Ok(Self {
+            id,
+            raft,
+            applier,
+            proposer: Proposer::new(),
+            peers,
+            leader,
+            settings,
+            outsider,
+            mistaken,
+            is_short_of_disk,
+        })
     }
 
     /// Runs until the member must stop, and says why. A storage fault is such a reason.
-    pub async fn run(&self) -> io::Error {
+    pub async fn run(&self) -> io::Result<Ended> {
         let stopped = tokio::select! {
             never = self.propose_forever() => match never {},
-            error = self.reclaim_disk_forever() => return error,
+            error = self.reclaim_disk_forever() => return Err(error),
+            ended = self.keep_standing() => return ended,
             stopped = self.watch_leader() => stopped,
             stopped = self.keep_log_short() => stopped,
         };
         let fault = self.raft.metrics().borrow_watched().running_state.clone();
-        io::Error::other(format!("replication stopped: {}", fault.err().unwrap_or(stopped)))
+        Err(io::Error::other(format!("replication stopped: {}", fault.err().unwrap_or(stopped))))
+    }
+
+    pub fn id(&self) -> MemberId {
+        self.id
     }
 
     /// Serves another member, which has shown the secret, until it hangs up.
@@ -160,15 +195,16 @@ impl<M: Machine> Replica<M> {
     pub async fn keeping_up(&self, time: Duration) -> Vec<MemberId> {
         let index = *self.applied().borrow();
         let ask = async |(id, member): (MemberId, Member)| {
-            (id == self.id || self.peers.get(&member).reach(index, time).await.is_ok()).then_some(id)
+            (id == self.id || self.peers.get(id, &member).reach(index, time).await.is_ok()).then_some(id)
         };
         future::join_all(self.members().into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     /// Asks the [`Host`] of a member, which may be this one.
     pub async fn ask(&self, member: &str, question: Bytes, time: Duration) -> io::Result<Bytes> {
-        let member = self.members().into_values().find(|known| known.name == member).ok_or(io::ErrorKind::NotFound)?;
-        self.peers.get(&member).ask(question, time).await
+        let (id, member) =
+            self.members().into_iter().find(|(_, known)| known.name == member).ok_or(io::ErrorKind::NotFound)?;
+        self.peers.get(id, &member).ask(question, time).await
     }
 
     /// Has every member hash its state at the same log index.
@@ -179,8 +215,11 @@ impl<M: Machine> Replica<M> {
             unreachable!("a request to hash is answered with its index")
         };
         let hash = async |(id, member): (MemberId, Member)| {
-            let hash =
-                if id == self.id { self.applier.hash(index).await } else { self.peers.get(&member).hash(index).await };
+            let hash = if id == self.id {
+                self.applier.hash(index).await
+            } else {
+                self.peers.get(id, &member).hash(index).await
+            };
             (member, hash)
         };
         Ok(Comparison { index, hashes: future::join_all(self.members().into_iter().map(hash)).await })
@@ -202,7 +241,7 @@ impl<M: Machine> Replica<M> {
     }
 
     fn peer(&self, id: MemberId) -> Option<network::Peer> {
-        Some(self.peers.get(self.members().get(&id)?))
+        Some(self.peers.get(id, self.members().get(&id)?))
     }
 
     async fn await_leader(&self) -> Leader {

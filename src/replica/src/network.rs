@@ -14,62 +14,92 @@ use openraft::raft::{
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
-use quorun_wire::{ConnectError, Credential, allowance, within};
+use quorun_wire::{ConnectError, Credential, Trust, allowance, within};
 use tarpc::client::RpcError;
 
-use crate::service::{GroupClient, Reply};
+use crate::clocks::Clocks;
+use crate::service::{GroupClient, Reply, Timed};
 use crate::snapshot::{Checkpoint, Snapshot};
+use crate::standing::Introduction;
 use crate::types::{Member, Proposal, Types, Vote, bytes_of};
-use crate::{PATIENCE, Priority};
+use crate::{MemberId, PATIENCE, Priority};
 
 /// For calls whose work grows with the state.
 const LONG: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Peers {
-    credential: Credential,
-    by_address: Arc<Mutex<HashMap<String, Peer>>>,
+    secret: String,
+    trust: Trust,
+    pub clocks: Clocks,
+    shared: Arc<Mutex<HashMap<(MemberId, String), Connection>>>,
 }
 
-/// Connects when it is first used, and again after a failure.
+type Connection = Arc<Mutex<Option<GroupClient>>>;
+
+/// Connects when it is first used, and again after a failure. Its host name is resolved each time.
 #[derive(Clone)]
 pub struct Peer {
+    peers: Peers,
+    id: MemberId,
     address: String,
-    credential: Credential,
-    client: Arc<Mutex<Option<GroupClient>>>,
+    client: Connection,
 }
 
 impl Peers {
-    pub fn new(credential: Credential) -> Self {
-        Self { credential, by_address: Arc::default() }
+    pub fn new(secret: String, trust: Trust) -> Self {
+        Self { secret, trust, clocks: Clocks::default(), shared: Arc::default() }
     }
 
     /// The shared connection, for all that is not Raft's own.
-    pub fn get(&self, member: &Member) -> Peer {
-        self.by_address.lock().entry(member.address.clone()).or_insert_with(|| self.separate(member)).clone()
+    pub fn get(&self, id: MemberId, member: &Member) -> Peer {
+        let client = self.shared.lock().entry((id, member.address.clone())).or_default().clone();
+        Peer { peers: self.clone(), id, address: member.address.clone(), client }
     }
 
-    fn separate(&self, member: &Member) -> Peer {
-        Peer { address: member.address.clone(), credential: self.credential.clone(), client: Arc::default() }
+    /// Asks whichever node has this name and address.
+    pub async fn introduce(&self, member: &Member) -> io::Result<Introduction> {
+        let found = flatten(self.connect(&member.address, None).await?.introduce(within(PATIENCE)).await)?;
+        if found.name == member.name {
+            Ok(found)
+        } else {
+            Err(io::Error::other(format!("node {} is at {}", found.name, member.address)))
+        }
+    }
+
+    async fn connect(&self, address: &str, member: Option<MemberId>) -> io::Result<GroupClient> {
+        quorun_wire::connect(address, &Credential::Peer { secret: self.secret.clone(), member }, Some(&self.trust))
+            .await
+            .map_err(|error| {
+                if member.is_some() && !matches!(error, ConnectError::Unreachable(_)) {
+                    tracing::warn!("this node and the one at {address} do not accept each other: {error}");
+                }
+                io::Error::other(format!("cannot reach {address}: {error}"))
+            })
     }
 }
 
 impl RaftNetworkFactory<Types> for Peers {
     type Network = Peer;
 
-    async fn new_client(&mut self, _: u64, member: &Member) -> Peer {
-        self.separate(member)
+    async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
+        Peer { client: Connection::default(), ..self.get(id, member) }
     }
 }
 
 impl Peer {
     async fn connect(&self) -> io::Result<GroupClient> {
-        quorun_wire::connect(&self.address, &self.credential).await.map_err(|error| {
-            if let ConnectError::Denied(reason) = &error {
-                tracing::warn!("the node at {} refuses this one: {reason}", self.address);
-            }
-            io::Error::other(format!("cannot reach {}: {error}", self.address))
-        })
+        self.peers.connect(&self.address, Some(self.id)).await
+    }
+
+    /// A call of Raft's, whose answer comes with the member's clock.
+    async fn timed<T, Called>(&self, call: impl FnOnce(GroupClient) -> Called) -> Rpc<T>
+    where
+        Called: Future<Output = Result<Timed<T>, RpcError>>,
+    {
+        let (answer, wall) = self.call(call).await.map_err(unreachable::<RPCError<Types>>)?;
+        self.peers.clocks.note(self.id, wall);
+        Ok(answer)
     }
 
     async fn call<T, Called>(&self, call: impl FnOnce(GroupClient) -> Called) -> io::Result<T>
@@ -128,14 +158,11 @@ impl RaftNetworkV2<Types> for Peer {
 
     async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Rpc<AppendResult<Types>> {
         let time = allowance(PATIENCE, request.entries.iter().map(bytes_of).sum());
-        self.call(|peer| async move { peer.append(within(time), request).await })
-            .await
-            .map(Into::into)
-            .map_err(unreachable)
+        self.timed(|peer| async move { peer.append(within(time), request).await }).await.map(Into::into)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
-        self.call(|peer| async move { peer.vote(within(PATIENCE), request).await }).await.map_err(unreachable)
+        self.timed(|peer| async move { peer.vote(within(PATIENCE), request).await }).await
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {
@@ -158,8 +185,10 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
-            let peer = &self.connect().await?;
-            snapshot.snapshot.send(|chunk| async { flatten(peer.chunk(within(5 * PATIENCE), chunk).await) }).await?;
+            let (peer, mut chunks) = (self.connect().await?, snapshot.snapshot.chunks()?);
+            while let Some(chunk) = chunks.next().await? {
+                flatten(peer.chunk(within(15 * PATIENCE), chunk).await)?;
+            }
             flatten(peer.install(within(LONG), vote, snapshot.meta).await)
         };
         tokio::select! {

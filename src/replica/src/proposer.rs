@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -78,9 +78,8 @@ impl Proposer {
         taken
     }
 
-    fn stamp(&self, leader: Leader) -> Stamp {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Stamp { leader, monotonic: self.started.elapsed().as_millis() as u64, wall: wall.as_millis() as u64 }
+    fn stamp(&self, leader: Leader, wall: u64) -> Stamp {
+        Stamp { leader, monotonic: self.started.elapsed().as_millis() as u64, wall }
     }
 }
 
@@ -123,7 +122,8 @@ impl<M: Machine> Replica<M> {
         let accepted = match leader {
             Some(leader) if leader.member == self.id => {
                 let proposals = proposals.into_iter().map(|(_, proposal)| proposal).collect();
-                self.raft.client_write(Round { stamp: self.proposer.stamp(leader), proposals }).await.is_ok()
+                let stamp = self.proposer.stamp(leader, self.peers.clocks.now(self.voters().into_iter()));
+                self.raft.client_write(Round { stamp, proposals }).await.is_ok()
             }
             leader => match leader.and_then(|leader| self.peer(leader.member)) {
                 Some(leader) => leader.forward(proposals).await,

@@ -13,15 +13,19 @@ use tarpc::context::Context;
 use tokio::sync::Mutex;
 
 use crate::snapshot::{Checkpoint, Chunk, Snapshot};
+use crate::standing::Introduction;
 use crate::types::{LogId, Proposal, SnapshotMeta, Types, Vote};
-use crate::{Machine, Priority, Replica};
+use crate::{Machine, Priority, Replica, clocks};
 
 pub type Reply<T> = Result<T, String>;
+/// With the member's wall clock.
+pub type Timed<T> = Reply<(T, u64)>;
 
 #[tarpc::service]
 pub trait Group {
-    async fn append(request: AppendEntriesRequest<Types>) -> Reply<Appended>;
-    async fn vote(request: VoteRequest<Types>) -> Reply<VoteResponse<Types>>;
+    async fn introduce() -> Reply<Introduction>;
+    async fn append(request: AppendEntriesRequest<Types>) -> Timed<Appended>;
+    async fn vote(request: VoteRequest<Types>) -> Timed<VoteResponse<Types>>;
     async fn pre_vote(request: VoteRequest<Types>) -> Reply<VoteResponse<Types>>;
     async fn transfer(request: TransferLeaderRequest<Types>) -> Reply<TransferLeaderResponse<Types>>;
     /// A snapshot is made of the chunks sent on its connection.
@@ -94,12 +98,16 @@ fn text(error: impl ToString) -> String {
 }
 
 impl<M: Machine> Group for Service<M> {
-    async fn append(self, _: Context, request: AppendEntriesRequest<Types>) -> Reply<Appended> {
-        self.replica.raft.append_entries(request).await.map(Appended::from).map_err(text)
+    async fn introduce(self, _: Context) -> Reply<Introduction> {
+        self.replica.introduce().await.map_err(text)
     }
 
-    async fn vote(self, _: Context, request: VoteRequest<Types>) -> Reply<VoteResponse<Types>> {
-        self.replica.raft.vote(request).await.map_err(text)
+    async fn append(self, _: Context, request: AppendEntriesRequest<Types>) -> Timed<Appended> {
+        Ok((self.replica.raft.append_entries(request).await.map_err(text)?.into(), clocks::own()))
+    }
+
+    async fn vote(self, _: Context, request: VoteRequest<Types>) -> Timed<VoteResponse<Types>> {
+        Ok((self.replica.raft.vote(request).await.map_err(text)?, clocks::own()))
     }
 
     async fn pre_vote(self, _: Context, request: VoteRequest<Types>) -> Reply<VoteResponse<Types>> {

@@ -1,7 +1,7 @@
 //! Sends a RocksDB checkpoint to another member, in checksummed chunks.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,6 +33,31 @@ pub struct Chunk {
     checksum: u64,
 }
 
+/// Reads a checkpoint, last file first.
+pub struct Chunks {
+    files: Vec<PathBuf>,
+    offset: u64,
+}
+
+impl Chunks {
+    /// A file ends with a chunk that is not full, and may be empty.
+    pub async fn next(&mut self) -> io::Result<Option<Chunk>> {
+        let (Some(path), offset) = (self.files.last().cloned(), self.offset) else { return Ok(None) };
+        let file = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let bytes = blocking(move || {
+            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+            file.seek(io::SeekFrom::Start(offset))?;
+            file.take(CHUNK_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+        })
+        .await?;
+        self.offset += CHUNK_BYTES;
+        if (bytes.len() as u64) < CHUNK_BYTES {
+            (_, self.offset) = (self.files.pop(), 0);
+        }
+        Ok(Some(Chunk { file, offset, checksum: xxh3_64(&bytes), bytes: bytes.into() }))
+    }
+}
+
 impl Checkpoint {
     pub fn new(folder: &Folder, transfer: Arc<()>) -> io::Result<Self> {
         Ok(Self { folder: folder.scratch()?, _transfer: transfer })
@@ -42,21 +67,11 @@ impl Checkpoint {
         self.folder.path().join("state")
     }
 
-    pub async fn send<Sent>(&self, mut send: impl FnMut(Chunk) -> Sent) -> io::Result<()>
-    where
-        Sent: Future<Output = io::Result<()>>,
-    {
-        for entry in fs::read_dir(self.path())? {
-            let entry = entry?;
-            let (name, file) = (entry.file_name().to_string_lossy().into_owned(), Arc::new(File::open(entry.path())?));
-            // An empty file takes one chunk too.
-            for offset in (0..entry.metadata()?.len().max(1)).step_by(CHUNK_BYTES as usize) {
-                let (file, mut bytes) = (file.clone(), Vec::new());
-                let bytes = blocking(move || file.take(CHUNK_BYTES).read_to_end(&mut bytes).map(|_| bytes)).await?;
-                send(Chunk { file: name.clone(), offset, checksum: xxh3_64(&bytes), bytes: bytes.into() }).await?;
-            }
-        }
-        Ok(())
+    pub fn chunks(&self) -> io::Result<Chunks> {
+        Ok(Chunks {
+            files: fs::read_dir(self.path())?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+            offset: 0,
+        })
     }
 
     pub async fn receive(&self, chunk: Chunk) -> io::Result<()> {
@@ -68,7 +83,9 @@ impl Checkpoint {
             if file.metadata()?.len() != chunk.offset || xxh3_64(&chunk.bytes) != chunk.checksum {
                 return Err(io::Error::other(format!("the chunk at {} of {} is damaged", chunk.offset, chunk.file)));
             }
-            file.write_all(&chunk.bytes)
+            file.write_all(&chunk.bytes)?;
+            // Syncing gigabytes only at the end would hold up the log of every member on this disk.
+            if (chunk.bytes.len() as u64) < CHUNK_BYTES { file.sync_all() } else { Ok(()) }
         })
         .await
     }

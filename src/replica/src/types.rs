@@ -31,7 +31,7 @@ pub struct Leader {
     pub member: MemberId,
 }
 
-/// The leader's clocks when it made an entry, in milliseconds.
+/// The leader's monotonic clock and the voters' wall clock when an entry was made, in milliseconds.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Stamp {
     pub leader: Leader,
@@ -52,6 +52,12 @@ pub struct Proposal {
     pub id: u64,
     /// With none, every member hashes its state.
     pub command: Option<Bytes>,
+}
+
+impl Round {
+    pub fn commands(&self) -> Vec<&Bytes> {
+        self.proposals.iter().filter_map(|proposal| proposal.command.as_ref()).collect()
+    }
 }
 
 impl Proposal {

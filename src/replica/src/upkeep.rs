@@ -1,6 +1,7 @@
 //! A member's background duties: following the leadership, keeping the log short, and giving disk back.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
@@ -14,7 +15,17 @@ const RECLAIM_EVERY: Duration = Duration::from_secs(30);
 /// A few bytes of log can delete a whole backlog. Its disk returns only once the state has been flushed.
 const SNAPSHOT_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
 
+const WHEN_SHORT_OF_DISK: Duration = Duration::from_secs(3);
+
 impl<M: Machine> Replica<M> {
+    /// While it is, disk is given back as soon as can be.
+    pub fn set_short_of_disk(&self, is_short: bool) {
+        self.is_short_of_disk.store(is_short, Ordering::Relaxed);
+    }
+
+    fn interval(&self, usual: Duration) -> Duration {
+        if self.is_short_of_disk.load(Ordering::Relaxed) { WHEN_SHORT_OF_DISK } else { usual }
+    }
     pub(crate) async fn watch_leader(&self) -> Fatal<Types> {
         let mut server = self.raft.server_metrics();
         loop {
@@ -40,7 +51,10 @@ impl<M: Machine> Replica<M> {
 
     pub(crate) async fn reclaim_disk_forever(&self) -> io::Error {
         loop {
-            tokio::time::sleep(RECLAIM_EVERY).await;
+            let since = Instant::now();
+            while since.elapsed() < self.interval(RECLAIM_EVERY) {
+                tokio::time::sleep(WHEN_SHORT_OF_DISK).await;
+            }
             if let Err(error) = self.applier.reclaim_disk().await {
                 return error;
             }
@@ -57,8 +71,8 @@ impl<M: Machine> Replica<M> {
             metrics::gauge!("quorun_raft_applied_index").set(*self.applied().borrow() as f64);
             metrics::gauge!("quorun_raft_purged_index").set(now.purged.map_or(0, |purged| purged.index) as f64);
             let grown = self.applier.applied_bytes() - snapshot_bytes;
-            let is_due =
-                grown >= self.snapshot_bytes || (grown > 0 && snapshot_time.elapsed() >= SNAPSHOT_AT_LEAST_EVERY);
+            let is_due = grown >= self.settings.snapshot_bytes
+                || (grown > 0 && snapshot_time.elapsed() >= self.interval(SNAPSHOT_AT_LEAST_EVERY));
             if !is_due || self.applier.is_sending_snapshot() {
                 continue;
             }

@@ -19,12 +19,16 @@
 //! # }
 //! ```
 
+#[doc(hidden)]
+pub mod backup;
 mod connection;
 mod leases;
 mod link;
 mod pipeline;
 mod prepared;
 mod profile;
+#[doc(hidden)]
+pub mod secrets;
 #[doc(hidden)]
 pub mod service;
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use quorun_api::{Refusal, RefusalKind};
-use quorun_wire::{ConnectError, Credential, allowance, within};
+use quorun_wire::{ConnectError, Credential, Trust, allowance, within};
 use tarpc::client::RpcError;
 use tarpc::context::Context;
 
@@ -19,6 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Link {
     credential: Credential,
+    trust: Option<Trust>,
     /// It uses only the addresses that it was given.
     pinned: bool,
     /// The next to try is first.
@@ -32,8 +33,10 @@ impl Link {
             return Err(Refusal::invalid("the profile has no addresses"));
         }
         profile.addresses.iter().try_for_each(|address| crate::split_address(address).map(drop))?;
+        let trust = profile.tls.map(|tls| Trust::new(&tls.ca, tls.name(), tls.always)).transpose();
+        let trust = trust.map_err(|error| Refusal::invalid(format!("the profile's tls: {error}")))?;
         let addresses = parking_lot::Mutex::new(profile.addresses.into());
-        Ok(Self { credential: Credential::Token(profile.token), pinned, addresses, current: None.into() })
+        Ok(Self { credential: Credential::Token(profile.token), trust, pinned, addresses, current: None.into() })
     }
 
     /// Those of the profile, and those that nodes have told of.
@@ -43,14 +46,17 @@ impl Link {
 
     /// Opens a connection of its own to one address.
     pub async fn dial(&self, address: &str) -> Result<(QuorunClient, Hello), Refusal> {
-        let node: QuorunClient =
-            quorun_wire::connect(address, &self.credential).await.map_err(|error| match error {
+        let node: QuorunClient = quorun_wire::connect(address, &self.credential, self.trust.as_ref()).await.map_err(
+            |error| match error {
                 ConnectError::Denied(reason) => {
                     Refusal::new(RefusalKind::Denied, format!("{address} refuses: {reason}"))
                         .hint("check the token in the profile, or QUORUN_TOKEN")
                 }
+                // The other nodes may have good certificates.
+                ConnectError::Untrusted(error) => Refusal::unavailable(format!("{address} is not trusted: {error}")),
                 ConnectError::Unreachable(error) => Refusal::unavailable(format!("{address}: {error}")),
-            })?;
+            },
+        )?;
         let mut hello = node.hello(within(ATTEMPT)).await.map_err(no_answer)?;
         let mut known = self.addresses.lock();
         if self.pinned {

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use quorun_api::{Name, Refusal};
+use quorun_api::{Name, Refusal, Tls};
 use serde::{Deserialize, Serialize};
 
 use crate::settings;
@@ -16,6 +16,8 @@ pub struct Profile {
     pub token: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -39,9 +41,12 @@ impl Profile {
     }
 
     /// Reads `file`, or else `QUORUN_PROFILE`, what `quorun dev` wrote, or `~/.config/quorun/profile.toml`.
-    /// `QUORUN_ADDRESS` (separated by commas), `QUORUN_TOKEN` and `QUORUN_CLIENT` replace what that says.
+    /// `QUORUN_ADDRESS` (separated by commas), `QUORUN_TOKEN` or `QUORUN_TOKEN_FILE`, `QUORUN_CA_FILE` and
+    /// `QUORUN_CLIENT` replace what that says.
     pub fn find(file: Option<&Path>) -> Result<Self, Refusal> {
-        let (address, token) = (variable("QUORUN_ADDRESS"), variable("QUORUN_TOKEN"));
+        let in_file = |name| variable(name).map(|path| settings::read_secret(path.as_ref())).transpose();
+        let (address, token) = (variable("QUORUN_ADDRESS"), variable("QUORUN_TOKEN").or(in_file("QUORUN_TOKEN_FILE")?));
+        let tls = in_file("QUORUN_CA_FILE")?.map(|ca| Tls { ca, name: variable("QUORUN_TLS_NAME"), always: true });
         let named = file.map(Path::to_owned).or_else(|| variable("QUORUN_PROFILE").map(PathBuf::from));
         // A default file's token is not sent to an address that the file does not name.
         let defaults = [Self::dev_file(), user_file("XDG_CONFIG_HOME", ".config", "profile.toml")];
@@ -59,6 +64,7 @@ impl Profile {
             return Err(Refusal::invalid("QUORUN_ADDRESS is set, but no token").hint("set QUORUN_TOKEN"));
         };
         let client = variable("QUORUN_CLIENT").map(|name| name.parse()).transpose()?;
-        Ok(Self { addresses, token, client: client.or(base.and_then(|base| base.client)) })
+        let (known_client, known_tls) = base.map(|base| (base.client, base.tls)).unwrap_or_default();
+        Ok(Self { addresses, token, client: client.or(known_client), tls: tls.or(known_tls) })
     }
 }

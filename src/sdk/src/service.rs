@@ -19,6 +19,10 @@ pub trait Quorun {
     async fn poll(offer: Offer, after: Fence) -> Result<Polled, Refusal>;
     /// Any node takes a worker's outcomes, whichever node gave it the tasks.
     async fn report(worker: WorkerId, outcomes: Vec<Outcome>) -> Answer;
+    /// Makes a copy of the state, which lasts as long as the connection.
+    async fn begin_backup() -> Answer;
+    /// The copy's next part. The last is empty.
+    async fn read_backup() -> Result<Bytes, Refusal>;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

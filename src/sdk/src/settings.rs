@@ -28,6 +28,11 @@ pub fn read_text(path: &Path) -> Result<String, Refusal> {
     Ok(text.into_owned())
 }
 
+/// Without the line break that an editor adds.
+pub fn read_secret(path: &Path) -> Result<String, Refusal> {
+    Ok(read_text(path)?.trim_end_matches(['\r', '\n']).to_owned())
+}
+
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };

@@ -7,13 +7,14 @@ use bytes::{Bytes, BytesMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarpc::serde_transport::Transport;
-use tokio::net::TcpStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::tls::Stream;
 
 /// Holds the largest transaction with all its names.
 const LARGEST_FRAME: usize = 96 << 20;
 
-pub type Frames = Framed<TcpStream, LengthDelimitedCodec>;
+pub type Frames = Framed<Stream, LengthDelimitedCodec>;
 
 pub struct MessagePack;
 
@@ -41,9 +42,7 @@ impl<T: DeserializeOwned> tokio_serde::Deserializer<T> for MessagePack {
     }
 }
 
-pub fn transport<In: DeserializeOwned, Out: Serialize>(
-    mut frames: Frames,
-) -> Transport<TcpStream, In, Out, MessagePack> {
+pub fn transport<In: DeserializeOwned, Out: Serialize>(mut frames: Frames) -> Transport<Stream, In, Out, MessagePack> {
     frames.codec_mut().set_max_frame_length(LARGEST_FRAME);
     tarpc::serde_transport::new(frames, MessagePack)
 }

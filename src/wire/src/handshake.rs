@@ -11,10 +11,12 @@ use tokio::time::timeout;
 use tokio_util::codec::LengthDelimitedCodec;
 
 use crate::codec::{self, Frames};
+use crate::tls::{self, Proof, Stream, Trust};
 
 const PROTOCOL: u32 = 1;
 const LARGEST_GREETING: usize = 4096;
-const DIAL_TIME: Duration = Duration::from_secs(1);
+/// Three round trips, with TLS, to the other side of the world.
+const DIAL_TIME: Duration = Duration::from_millis(1500);
 const GREETING_TIME: Duration = Duration::from_secs(5);
 
 /// Has no `Debug`, so that it cannot reach a log.
@@ -24,7 +26,11 @@ pub enum Credential {
     /// A user's. It opens the service for programs only.
     Token(String),
     /// The nodes' own. It opens the Raft service only.
-    PeerSecret(String),
+    Peer {
+        secret: String,
+        /// The Raft id that the caller expects there, unless it only asks who is there.
+        member: Option<u64>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +39,14 @@ struct Greeting {
     credential: Credential,
 }
 
-type Verdict = Result<(), String>;
+type Verdict = Result<(), Rejection>;
+
+#[derive(Serialize, Deserialize)]
+pub enum Rejection {
+    Denied(String),
+    /// Another node, or this one later, may take the caller.
+    NotNow(String),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -41,24 +54,32 @@ pub enum ConnectError {
     Unreachable(#[from] io::Error),
     #[error("{0}")]
     Denied(String),
+    #[error("{0}")]
+    Untrusted(io::Error),
 }
 
-fn frames(stream: TcpStream) -> io::Result<Frames> {
-    stream.set_nodelay(true)?;
-    Ok(LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream))
+fn frames(stream: Stream) -> Frames {
+    LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream)
 }
 
 async fn receive<T: DeserializeOwned>(frames: &mut Frames) -> io::Result<T> {
     codec::decode(&frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)
 }
 
-pub async fn dial(address: &str, credential: &Credential) -> Result<Frames, ConnectError> {
+pub async fn dial(address: &str, credential: &Credential, trust: Option<&Trust>) -> Result<Frames, ConnectError> {
     let dial = async {
-        let mut frames = frames(TcpStream::connect(address).await?)?;
+        let stream = tls::secure(TcpStream::connect(address).await?, trust).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => ConnectError::Untrusted(error),
+            _ => error.into(),
+        });
+        let mut frames = frames(stream?);
         frames.send(codec::encode(&Greeting { protocol: PROTOCOL, credential: credential.clone() })?).await?;
         let foreign = |error| io::Error::other(format!("it does not answer as a quorun node ({error})"));
-        receive::<Verdict>(&mut frames).await.map_err(foreign)?.map_err(ConnectError::Denied)?;
-        Ok(frames)
+        match receive::<Verdict>(&mut frames).await.map_err(foreign)? {
+            Ok(()) => Ok(frames),
+            Err(Rejection::Denied(reason)) => Err(ConnectError::Denied(reason)),
+            Err(Rejection::NotNow(reason)) => Err(io::Error::other(reason).into()),
+        }
     };
     timeout(DIAL_TIME, dial).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
 }
@@ -72,12 +93,19 @@ pub struct Arrival {
 pub struct Admitted(pub(crate) Frames);
 
 impl Arrival {
-    pub async fn greet(stream: TcpStream) -> io::Result<Self> {
-        let mut frames = frames(stream)?;
+    pub async fn greet(stream: TcpStream, proof: &Proof) -> io::Result<Self> {
+        let (stream, is_private) = timeout(GREETING_TIME, proof.accept(stream)).await??;
+        let mut frames = frames(stream);
         let Greeting { protocol, credential } = timeout(GREETING_TIME, receive(&mut frames)).await??;
         let arrival = Self { credential, frames };
         if protocol != PROTOCOL {
-            return Err(arrival.deny(format!("the node speaks protocol {PROTOCOL}, not {protocol}")).await);
+            return Err(arrival
+                .reject(Rejection::Denied(format!("the node speaks protocol {PROTOCOL}, not {protocol}")))
+                .await);
+        } else if !is_private {
+            return Err(arrival
+                .reject(Rejection::Denied("it takes only TLS from you; set tls.always in the profile".to_owned()))
+                .await);
         }
         Ok(arrival)
     }
@@ -87,9 +115,9 @@ impl Arrival {
         Ok(Admitted(self.frames))
     }
 
-    /// Tells the other side why, and returns the same as an error.
-    pub async fn deny(mut self, reason: String) -> io::Error {
-        let told = async { self.frames.send(codec::encode(&Verdict::Err(reason.clone()))?).await };
-        told.await.err().unwrap_or_else(|| io::Error::new(io::ErrorKind::PermissionDenied, reason))
+    /// Tells the other side why.
+    pub async fn reject(mut self, rejection: Rejection) -> io::Error {
+        let told = async { self.frames.send(codec::encode(&Verdict::Err(rejection))?).await };
+        told.await.err().unwrap_or(io::ErrorKind::PermissionDenied.into())
     }
 }

@@ -2,27 +2,33 @@
 
 mod codec;
 mod handshake;
+mod tls;
 
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-pub use handshake::{Admitted, Arrival, ConnectError, Credential};
+pub use handshake::{Admitted, Arrival, ConnectError, Credential, Rejection};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarpc::client::Channel;
 use tarpc::server::{BaseChannel, Channel as _, Serve};
+pub use tls::{Proof, Trust};
 
 /// Requests of one connection that are served at once. The rest wait in the socket.
 const CONCURRENT_REQUESTS: usize = 256;
 
 /// Connects, and returns a tarpc client. The connection closes when its last clone is dropped.
-pub async fn connect<Client, Request, Reply>(address: &str, credential: &Credential) -> Result<Client, ConnectError>
+pub async fn connect<Client, Request, Reply>(
+    address: &str,
+    credential: &Credential,
+    trust: Option<&Trust>,
+) -> Result<Client, ConnectError>
 where
     Client: From<Channel<Request, Reply>>,
     Request: Serialize + tarpc::RequestName + Send + 'static,
     Reply: DeserializeOwned + Send + 'static,
 {
-    let frames = handshake::dial(address, credential).await?;
+    let frames = handshake::dial(address, credential, trust).await?;
     let new = tarpc::client::new(tarpc::client::Config::default(), codec::transport(frames));
     // When the connection fails, its callers hear of it through their calls.
     tokio::spawn(new.dispatch);

@@ -31,6 +31,9 @@ pub struct ClientInfo {
     pub units: u64,
     pub failed_queues: u64,
     pub parked_units: u64,
+    /// Of the payloads in its inbound queues.
+    pub bytes: u64,
+    pub quota: crate::Quota,
     pub stopped_patterns: u64,
     pub handlers_down: u64,
     pub jobs: u64,
@@ -85,4 +88,15 @@ keywords!("UPPERCASE" SchedulerStatus {
 #[serde(deny_unknown_fields)]
 pub struct SwitchScheduler {
     pub on: bool,
+}
+
+/// Replaces the quota of a client.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[cfg_attr(feature = "clap", derive(clap::Args))]
+pub struct SetQuota {
+    pub name: Name,
+    #[cfg_attr(feature = "clap", command(flatten))]
+    #[serde(default)]
+    pub quota: crate::Quota,
 }

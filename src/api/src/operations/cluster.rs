@@ -15,6 +15,8 @@ pub struct ClusterInfo {
     pub leader: Option<Name>,
     pub nodes: Vec<NodeInfo>,
     pub schedulers: Vec<SchedulerInfo>,
+    /// It has been restored, and runs nothing until it is resumed.
+    pub held: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,10 +24,20 @@ pub struct NodeInfo {
     pub name: Name,
     pub address: String,
     pub alive: bool,
+    pub voter: bool,
+    /// It takes no new work.
+    pub draining: bool,
+    /// What is yet to happen to it.
+    pub pending: Option<Pending>,
+    pub disk_is_low: bool,
+    /// Milliseconds that its clock is ahead of the cluster's, or 0 if that is under 10 s either way.
+    pub clock_skew: i64,
     pub dialog: Usage,
     pub background: Usage,
     pub workers: usize,
 }
+
+crate::keyword::keywords!("lowercase" Pending { Joining, Promotion, Leaving });
 
 /// Of a node's work processes of one kind.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

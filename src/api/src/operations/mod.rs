@@ -1,7 +1,7 @@
 //! Everything that can be asked of a cluster.
 //!
 //! An operation's struct is the SDK's request, the command line's arguments and the log's command. To add one, write
-//! its struct, add it to the list below, and give it a rule in `quorun-machine`.
+//! its struct, add it to the list below, and give it its rights and its rule in `quorun-machine`.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,24 +11,28 @@ mod cluster;
 mod definitions;
 mod destinations;
 mod jobs;
+mod nodes;
 mod queues;
 mod runs;
 mod steps;
 mod sweeps;
 mod tids;
 mod units;
+mod users;
 
 pub use clients::*;
 pub use cluster::*;
 pub use definitions::*;
 pub use destinations::*;
 pub use jobs::*;
+pub use nodes::*;
 pub use queues::*;
 pub use runs::*;
 pub use steps::*;
 pub use sweeps::*;
 pub use tids::*;
 pub use units::*;
+pub use users::*;
 
 use crate::{Definition, ListPeriodic, PeriodicInfo, ShowPeriodic};
 
@@ -40,9 +44,12 @@ macro_rules! operations {
     ($then:ident) => {
         $then! {
             Change {
+                "backup.create" BeginBackup -> (),
                 "claim.renew" RenewClaim -> (),
                 "client.create" CreateClient -> (),
                 "client.delete" DeleteClient -> (),
+                "client.quota" SetQuota -> (),
+                "cluster.resume" ResumeCluster -> (),
                 "definition.apply" Apply -> Applied,
                 "event.raise" RaiseEvent -> Raised,
                 "job.delete" DeleteJobs -> Page<$crate::Name, $crate::Name>,
@@ -52,6 +59,11 @@ macro_rules! operations {
                 "job.suspend" SuspendJobs -> (),
                 "job.withdraw" WithdrawJobs -> Page<$crate::Name, $crate::Name>,
                 "mode.switch" SwitchMode -> ModeInfo,
+                "node.add" AddNode -> (),
+                "node.drain" DrainNode -> (),
+                "node.promote" PromoteNode -> (),
+                "node.remove" RemoveNode -> (),
+                "node.replace" ReplaceNode -> (),
                 "queue.activate" ActivateQueues -> Swept,
                 "queue.delete" DeleteQueues -> Swept,
                 "queue.park" ParkFailed -> Swept,
@@ -75,6 +87,8 @@ macro_rules! operations {
                 "tid.confirm" ConfirmTids -> (),
                 "tid.end" EndHold -> (),
                 "tid.receive" ReceiveConfirms -> (),
+                "token.create" CreateToken -> TokenInfo,
+                "token.revoke" RevokeToken -> TokenInfo,
                 "unit.abort" AbortPrepared -> Decided,
                 "unit.commit" CommitPrepared -> Decided,
                 "unit.delete" DeleteUnit -> (),
@@ -87,6 +101,9 @@ macro_rules! operations {
                 "unit.restore" RestoreUnit -> (),
                 "unit.retry" RetryUnit -> (),
                 "unit.send" SendUnits -> SendReply,
+                "user.delete" DeleteUser -> (),
+                "user.grant" GrantRight -> UserInfo,
+                "user.revoke" RevokeRight -> UserInfo,
             }
             Query {
                 "claim.list" ListWork -> Vec<WorkInfo>,
@@ -98,6 +115,8 @@ macro_rules! operations {
                 "event.history" ListRaised -> Page<Raised, u64>,
                 "job.list" ListJobs -> Page<JobInfo, $crate::Name>,
                 "job.show" ShowJob -> JobInfo,
+                "log.audit" ListAudit -> Page<Record, u64>,
+                "log.system" ListSystemLog -> Page<Record, u64>,
                 "mode.show" ShowMode -> ModeInfo,
                 "periodic.list" ListPeriodic -> Page<PeriodicInfo, $crate::Name>,
                 "periodic.show" ShowPeriodic -> PeriodicInfo,
@@ -120,9 +139,12 @@ macro_rules! operations {
                 "sweep.wait" AwaitSweep -> Swept,
                 "tid.list" ListTids -> Page<TidInfo, $crate::Tid>,
                 "tid.stamp" GetStamp -> u64,
+                "token.list" ListTokens -> Vec<TokenInfo>,
                 "unit.outcome" AwaitOutcome -> Option<$crate::Failure>,
                 "unit.show" ShowUnit -> UnitInfo,
                 "unit.trace" TraceUnit -> UnitInfo,
+                "user.list" ListUsers -> Vec<UserInfo>,
+                "user.self" ShowSelf -> UserInfo,
             }
             Probe {
                 "cluster.status" ShowCluster -> ClusterInfo,
@@ -149,6 +171,7 @@ macro_rules! declare {
             }
 
             impl $kind {
+                pub const NAMES: &[&str] = &[$($name),*];
                 pub fn name(&self) -> &'static str {
                     match self {
                         $(Self::$operation(_) => $name,)*
@@ -169,10 +192,18 @@ macro_rules! declare {
 
 operations!(declare);
 
+/// Rises with each release that adds to what the log can hold. A change is proposed only once every node has its level.
+pub const LEVEL: u32 = 1;
+
 impl Change {
     /// Whether it is safe to repeat as it is, and so needs no ticket.
     pub fn is_repeatable(&self) -> bool {
-        matches!(self, Self::ReceiveUnits(_) | Self::ReceiveConfirms(_))
+        matches!(self, Self::ReceiveUnits(_) | Self::ReceiveConfirms(_) | Self::BeginBackup(_))
+    }
+
+    /// The [`LEVEL`] that brought it, or the newest field that it uses.
+    pub fn level(&self) -> u32 {
+        1
     }
 }
 
@@ -218,6 +249,8 @@ listings! {
     ListRuns: RunInfo, RunId;
     ListDefinitions: Definition, crate::DefinitionKey;
     ListRaised: Raised, u64;
+    ListAudit: Record, u64;
+    ListSystemLog: Record, u64;
     ListPeriodic: PeriodicInfo, crate::Name;
     ListJobs: JobInfo, crate::Name;
     ReleaseJobs: crate::Name, crate::Name;

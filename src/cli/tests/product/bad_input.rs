@@ -67,8 +67,8 @@ async fn only_the_right_secret_opens_each_service() {
     let (token, config) = (cluster.profile().token, cluster.read("n0/quorun.toml"));
     let peer_secret = config.lines().find_map(|line| line.strip_prefix("peer_secret = ")).unwrap().trim_matches('"');
     assert!(!config.contains(&token), "a node keeps only the token's hash");
-    for swapped in [Credential::PeerSecret(token), Credential::Token(peer_secret.to_owned())] {
-        let connected = quorun_wire::connect::<QuorunClient, _, _>(&cluster.address(0), &swapped).await;
+    for swapped in [Credential::Peer { secret: token, member: None }, Credential::Token(peer_secret.to_owned())] {
+        let connected = quorun_wire::connect::<QuorunClient, _, _>(&cluster.address(0), &swapped, None).await;
         assert!(matches!(connected, Err(ConnectError::Denied(_))));
     }
     for file in ["admin.toml", "n0/quorun.toml", "n0/data"] {

@@ -78,9 +78,37 @@ impl Cluster {
     }
 
     pub fn spawn(&mut self, index: usize) {
+        self.spawn_with(index, self.command(&format!("serve --config n{index}/quorun.toml")));
+    }
+
+    pub fn spawn_with(&mut self, index: usize, mut serve: Command) {
         let log = File::options().create(true).append(true).open(self.path(&format!("n{index}.log"))).unwrap();
-        let mut serve = self.command(&format!("serve --config n{index}/quorun.toml"));
+        self.nodes.resize_with(self.nodes.len().max(index + 1), || None);
         self.nodes[index] = Some(serve.env("NODE_SECRET", "hidden").stderr(log).spawn().unwrap());
+    }
+
+    /// Waits until the node has ended by itself, and returns its exit status.
+    #[track_caller]
+    pub fn await_exit(&mut self, index: usize) -> Option<i32> {
+        eventually(&format!("n{index} has ended"), || {
+            self.nodes[index].as_mut().unwrap().try_wait().unwrap().is_some()
+        });
+        self.nodes[index].take().unwrap().wait().unwrap().code()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, index: usize, text: &str) {
+        eventually(&format!("n{index} logs {text}"), || self.read(&format!("n{index}.log")).contains(text));
+    }
+
+    /// In MiB.
+    pub fn peak_memory(&self, index: usize) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.nodes[index].as_ref().unwrap().id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok())
+            .unwrap()
+            / 1024
     }
 
     pub fn kill(&mut self, index: usize) {

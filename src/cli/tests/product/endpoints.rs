@@ -44,6 +44,7 @@ async fn a_request_is_signed_and_its_secrets_are_never_shown() {
     let set = format!("handler set web --function f --http {url}?key=sesame --header 'Authorization: Bearer sesame'");
     let secret = cluster.json(&set)["secret"].as_str().unwrap().to_owned();
     assert_eq!(cluster.json(&set), json!({ "changed": false, "secret": null }), "set again, it keeps its secret");
+    cluster.ok("user grant shop view");
     cluster.ok("queue register Q --user shop");
     cluster.ok("send f --queue Q --tid 'größe 1.5' --data 7");
     cluster.await_empty("Q");

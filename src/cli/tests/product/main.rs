@@ -1,19 +1,24 @@
 //! Tests of the product as its users meet it: real `quorun` processes on loopback, through the CLI and the SDK.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod apply;
+mod backups;
 mod bad_input;
 mod cluster;
 mod commands;
 mod endpoints;
 mod exactly_once;
 mod failover;
+mod hard_days;
 mod jobs;
+mod membership;
 mod notifications;
 mod operating;
 mod outbound;
 mod real_input;
 mod schedules;
 mod steps;
+mod traffic;
 mod witness;
 mod workers;

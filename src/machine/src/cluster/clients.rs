@@ -1,9 +1,11 @@
 //! Clients: creating, finding, listing and deleting them.
 
-use quorun_api::{ClientInfo, CreateClient, Date, DeleteClient, Job, ListClients, Name, Refusal, Totals};
+use quorun_api::encoding::is_default;
+use quorun_api::{ClientInfo, CreateClient, Date, DeleteClient, Job, ListClients, Name, Quota, Refusal, Totals};
 use serde::{Deserialize, Serialize};
 
 use super::scheduler::{self, Scheduler};
+use crate::access::{Rights, users};
 use crate::jobs::Ledger;
 use crate::operations::{Actor, Answers, Changes, unknown};
 use crate::outbound::sides;
@@ -26,6 +28,11 @@ pub struct Client {
     pub units: u64,
     pub failed_queues: u64,
     pub parked_units: u64,
+    /// Of the payloads in its queues.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bytes: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quota: Quota,
     pub totals: Totals,
     pub jobs: Ledger,
     /// If the row stands for a destination's outbound queues. It then has its client's name.
@@ -54,8 +61,20 @@ pub fn update(state: &mut State, client: ClientId, change: impl FnOnce(&mut Clie
 /// Adds the row of a client, or of one of its destinations.
 pub fn add(state: &mut State, name: Name, side: Option<Side>) -> ClientId {
     let (id, (scheduler, totals, jobs)) = (state.next_number(), Default::default());
-    let client =
-        Client { name, scheduler, turn: 0, queues: 0, units: 0, failed_queues: 0, parked_units: 0, totals, jobs, side };
+    let client = Client {
+        name,
+        scheduler,
+        turn: 0,
+        queues: 0,
+        units: 0,
+        failed_queues: 0,
+        parked_units: 0,
+        bytes: 0,
+        quota: Quota::default(),
+        totals,
+        jobs,
+        side,
+    };
     state.clients.put(id, client);
     scheduler::spread(state);
     id
@@ -80,7 +99,8 @@ pub fn create(state: &mut State, name: Name) {
 pub fn list(state: &State) -> Vec<ClientInfo> {
     let info = |id: &ClientId| {
         let client = state.clients.get(id)?;
-        let Client { name, queues, units, failed_queues, parked_units, totals, jobs, .. } = client.clone();
+        let Client { name, queues, units, failed_queues, parked_units, bytes, quota, totals, jobs, .. } =
+            client.clone();
         let (today, ends) =
             (Date::of(state.clock().wall), state.calendars.of(*id).values().filter_map(|calendar| calendar.end()));
         let (stopped_patterns, handlers_down) =
@@ -91,6 +111,8 @@ pub fn list(state: &State) -> Vec<ClientInfo> {
             units,
             failed_queues,
             parked_units,
+            bytes,
+            quota,
             stopped_patterns,
             handlers_down,
             jobs: jobs.defined,
@@ -104,6 +126,13 @@ pub fn list(state: &State) -> Vec<ClientInfo> {
         })
     };
     state.client_ids.values().filter_map(info).collect()
+}
+
+pub fn visible(state: &State, user: &Name) -> Vec<ClientInfo> {
+    let sees = |info: &ClientInfo| {
+        id_of(state, &info.name).is_ok_and(|client| Rights::of(state, Actor { client, user }).is_member())
+    };
+    list(state).into_iter().filter(sees).collect()
 }
 
 impl Changes for CreateClient {
@@ -123,13 +152,14 @@ impl Changes for DeleteClient {
             return Err(Refusal::conflict("the default client cannot be deleted"));
         }
         state.client_ids.remove(&self.name);
+        users::forget_client(state, &self.name);
         sides::with_destinations(state, client).collect::<Vec<_>>().into_iter().for_each(|id| remove(state, id));
         Ok(())
     }
 }
 
 impl Answers for ListClients {
-    fn answer(self, state: &State, _: Actor) -> Result<Vec<ClientInfo>, Refusal> {
-        Ok(list(state))
+    fn answer(self, state: &State, actor: Actor) -> Result<Vec<ClientInfo>, Refusal> {
+        Ok(visible(state, actor.user))
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::clients;
 use crate::state::State;
 
-/// The leader's clocks, read when it made a log entry.
+/// The leader's monotonic clock and the voters' wall clock, read when the leader made a log entry.
 #[derive(Debug, Clone, Copy)]
 pub struct Stamp {
     pub leader: Leader,
@@ -62,6 +62,7 @@ pub fn advance(state: &mut State, stamp: Stamp) {
     clock.wall = stamp.wall;
     if previous.is_none() {
         clock.founded = stamp.wall;
+        crate::access::users::found(state);
         clients::create(state, Name::DEFAULT_CLIENT);
     }
 }

@@ -6,3 +6,6 @@ pub mod nodes;
 pub mod producers;
 pub mod scheduler;
 pub mod timers;
+
+pub mod restoring;
+pub mod roster;

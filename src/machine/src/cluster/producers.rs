@@ -29,7 +29,8 @@ pub fn open(state: &mut State) -> u64 {
 }
 
 pub fn once(state: &mut State, ticket: Ticket, change: impl FnOnce(&mut State) -> Reply) -> Reply {
-    match state.producers.get(CLUSTER, &ticket.producer) {
+    // A producer of the cluster that this one was restored from may have gone further there.
+    match state.producers.get(CLUSTER, &ticket.producer).filter(|_| ticket.producer > state.globals.restored) {
         Some(Producer { number, reply: Some(reply), .. }) if number == ticket.number => reply,
         Some(Producer { number, .. }) if number + 1 == ticket.number => {
             let reply = change(state);

@@ -26,7 +26,7 @@ pub struct Scheduler {
     epoch: u64,
     pub timers: NextTimers,
     /// While an operator has it stopped, the number of that stop.
-    stopped: Option<u64>,
+    pub(super) stopped: Option<u64>,
 }
 
 impl Scheduler {
@@ -81,14 +81,15 @@ pub fn wake(state: &mut State, client: ClientId) {
     state.wakeups.extend(node.map(Wakeup::Scheduler));
 }
 
-/// Moves schedulers off dead nodes, and evens them out over the living: first the clients' own, then the destinations'.
+/// Moves schedulers off dead and draining nodes, and evens them out over the living: first the clients' own, then the destinations'.
 pub fn spread(state: &mut State) {
     spread_some(state, false);
     spread_some(state, true);
 }
 
 fn spread_some(state: &mut State, outbound: bool) {
-    let living = state.nodes.iter().filter(|(_, node)| node.alive);
+    let any_stays = state.nodes.values().any(|node| node.alive && !node.is_draining(state));
+    let living = state.nodes.iter().filter(|(_, node)| node.alive && !(any_stays && node.is_draining(state)));
     let mut led: BTreeMap<Name, Vec<ClientId>> = living.map(|(name, _)| (name.clone(), Vec::new())).collect();
     let mut homeless = Vec::new();
     for (id, client) in state.clients.iter().filter(|(_, client)| client.side.is_some() == outbound) {
@@ -98,6 +99,15 @@ fn spread_some(state: &mut State, outbound: bool) {
         let overloaded = || led.values_mut().filter(|ids| ids.len() > count + 1).max_by_key(|ids| ids.len())?.pop();
         let Some(client) = homeless.pop().or_else(overloaded) else { break };
         led.entry(least.clone()).or_default().push(client);
+        if let Some(Client { name, scheduler: Scheduler { node: Some(old), .. }, side: None, .. }) =
+            state.clients.get(&client)
+        {
+            crate::access::audit::note(
+                state,
+                "take-over",
+                format!("{least} takes the scheduler of client {name} from {old}"),
+            );
+        }
         clients::update(state, client, |client| {
             client.scheduler.node = Some(least);
             client.scheduler.epoch += 1;

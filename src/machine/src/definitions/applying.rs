@@ -9,6 +9,7 @@ use quorun_api::{
 };
 
 use super::references::{self, Reference};
+use crate::access::{Rights, quotas};
 use crate::cluster::nodes;
 use crate::jobs::catalog;
 use crate::operations::{Actor, Changes};
@@ -27,7 +28,7 @@ struct Wanted<'a> {
 impl Changes for Apply {
     fn apply(self, state: &mut State, actor: Actor) -> Result<Applied, Refusal> {
         let (set, dry_run) = (self.in_set.clone(), self.dry_run);
-        let wanted = Wanted::new(state, actor.client, self)?;
+        let wanted = Wanted::new(state, actor, self)?;
         let mut applied = Applied::default();
         for (key, definition) in &wanted.changes {
             match (definition, super::get(state, actor.client, key)) {
@@ -36,6 +37,8 @@ impl Changes for Apply {
                 (Some(_), Some(_)) => applied.changed.push(key.clone()),
             }
         }
+        let jobs = |keys: &[DefinitionKey]| keys.iter().filter(|key| key.kind == DefinitionKind::Job).count();
+        quotas::check_jobs(state, actor.client, jobs(&applied.created), jobs(&applied.removed))?;
         if dry_run {
             return Ok(applied);
         }
@@ -59,7 +62,8 @@ impl Changes for Apply {
 }
 
 impl<'a> Wanted<'a> {
-    fn new(state: &'a State, client: ClientId, apply: Apply) -> Result<Self, Refusal> {
+    fn new(state: &'a State, actor: Actor, apply: Apply) -> Result<Self, Refusal> {
+        let (client, rights) = (actor.client, Rights::of(state, actor));
         limits::DEFINITIONS.check(apply.set.len() + apply.remove.len())?;
         Refusal::first_of([(apply.prune && apply.in_set.is_none(), "only a named set can be pruned")])?;
         let (mut changes, mut mistakes) = (BTreeMap::new(), Vec::new());
@@ -86,7 +90,15 @@ impl<'a> Wanted<'a> {
             members.into_iter().for_each(|(_, key)| _ = changes.entry(key).or_insert(None));
             limits::DEFINITIONS.check(changes.values().filter(|change| change.is_none()).count())?;
         }
-        changes.retain(|key, definition| super::get(state, client, key) != *definition);
+        // Whether a secret is the stored one is not for everyone to find out.
+        let has_secrets =
+            |key: &DefinitionKey| matches!(key.kind, DefinitionKind::Handler | DefinitionKind::Destination);
+        changes.retain(|key, definition| {
+            has_secrets(key) && !rights.is_over_cluster() || super::get(state, client, key) != *definition
+        });
+        Refusal::of_mistakes(
+            changes.iter().filter_map(|(key, new)| Some((key.clone(), rights.defines(key, new.as_ref()).err()?))),
+        )?;
 
         let new = changes
             .keys()

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use quorun_api::encoding::is_default;
 use quorun_api::{
-    DefinitionKey, DefinitionKind, DeleteJobs, Job, Name, Page, Pattern, Refusal, ReleaseJobs, RunId, RunStatus, Start,
-    StartJob, Statistics, Step, SubmitJob, Submitted, SuspendJobs, WithdrawJobs, check_argument, check_argv, quoted,
+    DefinitionKey, DefinitionKind, DeleteJobs, Job, Name, Page, Pattern, Refusal, ReleaseJobs, Right, RunId, RunStatus,
+    Scope, Start, StartJob, Statistics, Step, SubmitJob, Submitted, SuspendJobs, WithdrawJobs, check_argument,
+    check_argv, quoted,
 };
 use serde::{Deserialize, Serialize};
 
 use super::runs::{self, Run};
 use super::{admission, cleanup, planning};
+use crate::access::Rights;
 use crate::cluster::{clients, nodes};
 use crate::definitions;
 use crate::definitions::references;
@@ -27,6 +29,7 @@ const ROWS_A_CHANGE: usize = 4;
 pub struct JobState {
     /// Tells it from an earlier job of the same name.
     pub id: u64,
+    /// Who last changed it. It runs as that user, and by that user's rights.
     pub owner: Name,
     pub released: bool,
     pub plan: planning::Plan,
@@ -66,6 +69,7 @@ impl Entry {
     pub fn take_run(&mut self, state: &mut State) -> Run {
         let waiting = self.state.waiting.take().and_then(|id| state.runs.get(self.client, &id));
         let mut run = waiting.unwrap_or_else(|| self.new_run(state));
+        run.info.user = self.state.owner.clone();
         runs::set_job(state, &mut run, self.job.clone());
         run
     }
@@ -89,7 +93,8 @@ impl Entry {
         } else {
             let mut run = waiting.unwrap_or_else(|| self.new_run(state));
             runs::set_status(state, &mut run, self.status());
-            (run.info.class, self.state.waiting) = (self.job.class, Some(run.info.id));
+            (run.info.class, run.info.user, self.state.waiting) =
+                (self.job.class, self.state.owner.clone(), Some(run.info.id));
             if run.links.places.is_empty() {
                 run.info.due = self.state.plan.next;
             }
@@ -129,6 +134,8 @@ pub fn define(state: &mut State, Actor { client, user }: Actor, old: Option<&Job
     if old.is_none_or(|old| old.unreleased != job.unreleased) {
         entry.state.released = !job.unreleased;
     }
+    entry.state.owner = user.clone();
+    entry.state.released &= Rights::of(state, Actor { client, user }).has(Right::Release, &Scope::ANY.jobs(&job.name));
     if old.is_some_and(|old| old.start == job.start) && was_released == entry.state.released {
         return entry.save(state);
     }

@@ -65,7 +65,9 @@ pub fn checklist(state: &State, client: ClientId, name: &Name) -> Result<Checkli
         false => find(true, format!("it can run on {}", eligible.iter().join(", "))),
     }
 
+    let owner = crate::access::Rights::of(state, crate::operations::Actor { client, user: &info.owner });
     for (number, step) in (1..).zip(&job.steps) {
+        owner.runs(&job, step).err().into_iter().for_each(|denied| find(false, format!("step {number}: {denied}")));
         let printing = step.print.clone().map(|command| {
             (format!("the printing of step {number}"), Step { command: Some(command), ..Step::default() })
         });

@@ -89,6 +89,11 @@ impl Changes for RestartRun {
         let restarted = Restarted { id: self.id, step: run.step + 1, definition_differs };
         let with = if self.current { ", with the current definition" } else { "" };
         runs::set_job(state, &mut run, job);
+        if self.current
+            && let Some(own) = catalog::of_run(state, &run)
+        {
+            run.info.user = own.owner;
+        }
         runs::reopen(state, &mut run, format!("restarted by {user}, from step {}{with}", restarted.step));
         run.by_hand = true;
         admission::arrive(state, run);

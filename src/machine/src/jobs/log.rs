@@ -84,8 +84,10 @@ pub fn step_index(job: &Job, step: &Name) -> Result<usize, Refusal> {
 }
 
 impl Answers for ReadLog {
-    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<LogPage, Refusal> {
+    fn answer(self, state: &State, actor @ Actor { client, .. }: Actor) -> Result<LogPage, Refusal> {
         let run = runs::get(state, client, self.id)?;
+        let reads_spool = crate::access::Rights::of(state, actor)
+            .has(quorun_api::Right::ReadSpool, &quorun_api::Scope::ANY.jobs(&run.info.job));
         let step = self.step.as_ref().map(|step| step_index(&runs::job_of(state, &run), step)).transpose()?;
         let is_spool = |number: u64, entry: &LogEntry| {
             let last_attempt =
@@ -97,7 +99,7 @@ impl Answers for ReadLog {
         for ((_, number), entry) in stored.take(limits::PAGE_ROWS.most) {
             (next, bytes) = (number + 1, bytes + entry.text.len());
             let is_wanted = (!self.spool || is_spool(number, &entry)) && step.is_none_or(|step| step == entry.step);
-            entries.extend(is_wanted.then_some(entry));
+            entries.extend((is_wanted && (reads_spool || entry.source != LogSource::Stdout)).then_some(entry));
             if bytes >= PAGE_BYTES {
                 break;
             }

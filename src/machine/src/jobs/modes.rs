@@ -96,6 +96,7 @@ fn switch(state: &mut State, mode: Option<OperationMode>, by: Option<Name>) {
     }
     (modes.active, modes.info) =
         (mode, ModeInfo { active: name.clone(), since, by, next_switch: modes.info.next_switch });
+    crate::access::audit::note(state, "mode", format!("the operation mode is {}", name.as_deref().unwrap_or("none")));
     for (client, name) in state.client_ids.values().copied().cartesian_product(name).collect::<Vec<_>>() {
         JobTimer::ModeBegan(name).after(state, client, Span(0));
     }

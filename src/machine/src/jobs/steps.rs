@@ -129,6 +129,10 @@ fn begin_step(state: &mut State, mut run: Run, job: &Job) {
         let message = format!("step {} of {}{name}: {}", run.step + 1, job.steps.len(), step.describe());
         log::say(state, &mut run, message);
     }
+    // Its user may have lost a right since the job was defined.
+    if let Err(denied) = crate::access::Rights::of(state, Actor { client, user: &run.info.user }).runs(job, step) {
+        return decide(state, run, Verdict::Cancelled(denied.message));
+    }
     if step.function == Some(Name::CLEANUP) {
         JobTimer::Cleanup(id, fence).after(state, client, Span(0));
         return runs::save(state, run);

@@ -26,13 +26,9 @@ pub enum ParallelTask {
     Ended(TaskResult),
 }
 
-/// A lane holds one number for each of its entries.
-fn packed(run: RunId, task: u64) -> u64 {
-    run * limits::TASKS.most as u64 + task
-}
-
-fn unpacked(entry: u64) -> (RunId, u64) {
-    (entry / limits::TASKS.most as u64, entry % limits::TASKS.most as u64)
+fn leave(state: &mut State, client: ClientId, spot: Spot) {
+    state.task_tickets.remove(client, &spot.ticket);
+    lanes::leave(state, client, Some(spot));
 }
 
 impl Changes for StartTasks {
@@ -55,7 +51,9 @@ impl Changes for StartTasks {
         Refusal::first_of([(too_many, "the limit for a step's tasks is 10 different pairs of function and group")])?;
         let first = attempt.tasks;
         for call in self.calls {
-            let spot = lanes::join(state, client, lane(&call), packed(run.info.id, attempt.tasks));
+            let ticket = state.next_number();
+            let spot = lanes::join_with(state, client, lane(&call), ticket, ticket);
+            state.task_tickets.insert(client, &ticket, (run.info.id, attempt.tasks));
             state.tasks.insert(client, &(run.info.id, attempt.tasks), ParallelTask::Waiting(call, spot));
             attempt.tasks += 1;
         }
@@ -65,13 +63,13 @@ impl Changes for StartTasks {
 }
 
 pub fn start(state: &mut State, client: ClientId, entry: u64, seat: Seat) -> Start {
-    let key @ (id, number) = unpacked(entry);
+    let Some(key @ (id, number)) = state.task_tickets.get(client, &entry) else { return Start::NoRoom };
     let (Some(ParallelTask::Waiting(call, spot)), Some(mut run)) =
         (state.tasks.get(client, &key), state.runs.get(client, &id))
     else {
         return Start::NoRoom;
     };
-    lanes::leave(state, client, Some(spot));
+    leave(state, client, spot);
     state.tasks.put(client, &key, ParallelTask::Running(call));
     let lost_after = runs::job_of(state, &run).lost_after();
     let fence =
@@ -100,7 +98,7 @@ fn keys(run: &Run) -> impl Iterator<Item = (RunId, u64)> {
 pub fn withdraw(state: &mut State, run: &Run) {
     for key in keys(run).filter(|_| run.attempt.as_ref().is_some_and(|attempt| attempt.verdict.is_none())) {
         if let Some(ParallelTask::Waiting(_, spot)) = state.tasks.get(run.client, &key) {
-            lanes::leave(state, run.client, Some(spot));
+            leave(state, run.client, spot);
             state.tasks.remove(run.client, &key);
         }
     }

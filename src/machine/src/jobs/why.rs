@@ -85,6 +85,17 @@ fn lacking(state: &State, client: ClientId, lane: &Lane) -> Cause {
         (Some(Shortage::Lock(lock, holder)), _) => {
             hinted(format!("run {holder} holds lock {lock}"), format!("quorun run show {holder}"))
         }
+        (Some(Shortage::Quota(kind)), _) => {
+            hinted(format!("the client is at its quota of {kind} work processes"), "quorun client list")
+        }
+        (Some(Shortage::Node), Some(node))
+            if state.nodes.get(node).is_some_and(|it| it.alive && it.is_draining(state)) =>
+        {
+            hinted(format!("node {node} is draining"), format!("quorun node drain {} --undo", quorun_api::quoted(node)))
+        }
+        (Some(Shortage::Node), None) if state.nodes.values().any(|it| it.alive && it.is_draining(state)) => {
+            hinted(format!("each node{place} is draining, or not alive"), "quorun cluster status")
+        }
         (Some(Shortage::Node), Some(node)) => hinted(format!("node {node} is not alive"), "quorun cluster status"),
         (Some(Shortage::Node), None) => hinted(format!("no node{place} is alive"), "quorun cluster status"),
         (Some(Shortage::Handler(function)), _) => hinted(

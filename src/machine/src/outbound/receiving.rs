@@ -40,7 +40,11 @@ impl Changes for ReceiveUnits {
                 .iter()
                 .zip(self.direct)
                 .for_each(|(tid, direct)| tids::forget_failure(state, actor.client, tid, direct.fence));
-            let sent = match sending::check(state, actor.client, vec![unit]) {
+            let sent = match sending::check_new(state, actor.client, vec![unit]) {
+                // That is no fault of the unit's, so its sender waits as for a destination that is down.
+                Err(full) if full.kind == RefusalKind::Full => {
+                    return if reply.committed.is_empty() { Err(full) } else { Ok(reply) };
+                }
                 Ok(checked) => sending::commit(state, actor, checked),
                 Err(refusal) => return Ok(SendReply { refused: Some(refusal), ..reply }),
             };

@@ -5,6 +5,7 @@ use quorun_api::{Delivery, Failure, Fence, QueueName, Registration};
 use super::readiness::{self, Ready};
 use super::units::{self, StoredUnit, UnitId};
 use super::{completion, outages};
+use crate::access::work::may_start;
 use crate::outbound::sides;
 use crate::state::{ClientId, State};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
@@ -27,14 +28,20 @@ pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
         return Start::Stale(cost);
     };
     let registration = ready.registration.clone();
+    let fail = |state: &mut State, unit, text: String| {
+        let attempt = completion::Attempt { fence: state.next_number(), node: None, registration: &registration };
+        completion::fail(state, unit, Failure::crash(text), attempt);
+        Start::Stale(cost)
+    };
     match placement::for_unit(state, client, &ready, &unit.functions, None) {
-        Ok(seat) => Start::Started(hand_out(state, unit, &registration, seat, None)),
+        Ok(seat) => match may_start(state, &unit, registration.user.as_ref()) {
+            Ok(()) => Start::Started(hand_out(state, unit, &registration, seat, None)),
+            Err(denied) => fail(state, unit, denied.message),
+        },
         Err(Shortage::Split) => {
             let functions = unit.functions.iter().take(10).map(|function| &**function).collect::<Vec<_>>().join(", ");
             let text = format!("a unit goes whole to one handler, but its calls belong to several: {functions}");
-            let attempt = completion::Attempt { fence: state.next_number(), node: None, registration: &registration };
-            completion::fail(state, unit, Failure::crash(text), attempt);
-            Start::Stale(cost)
+            fail(state, unit, text)
         }
         Err(Shortage::Handler(_) | Shortage::HandlerDown(_) | Shortage::Worker)
             if unit.spot.as_ref().is_some_and(|spot| spot.lane.is_shared()) =>
@@ -51,7 +58,9 @@ pub fn start(state: &mut State, client: ClientId, id: UnitId) -> Start {
 /// goes to the back of its lane. Returns whether it goes on.
 pub fn go_on(state: &mut State, unit: StoredUnit, process: &WorkProcess, ended: &Activation) -> bool {
     let ready = readiness::readiness(state, &unit, None).ok().filter(|Ready { registration, .. }| {
-        registration.pattern == ended.registration && state.clock().since(ended.since) < registration.maxtime()
+        registration.pattern == ended.registration
+            && state.clock().since(ended.since) < registration.maxtime()
+            && may_start(state, &unit, registration.user.as_ref()).is_ok()
     });
     let seated = ready.and_then(|ready| {
         let seat = placement::for_unit(state, unit.client, &ready, &unit.functions, Some(&process.node)).ok()?;
@@ -84,6 +93,7 @@ fn hand_out(
             && readiness::readiness(state, unit, Some(&queue))
                 .is_ok_and(|ready| ready.registration.pattern == terms.pattern)
             && placement::runs_all(state, client, &seat, &unit.functions)
+            && may_start(state, unit, terms.user.as_ref()).is_ok()
     };
     let in_hand = batch(state, first, &queue, most, fits);
     pacing::count_starts(state, client, terms, in_hand.len());

@@ -38,6 +38,12 @@ impl Changes for EndEdit {
 
             let edited = Unit { calls, queues: unit.queues.to_vec(), tid: unit.tid.clone(), ..Unit::default() };
             units::drop_calls(state, &unit);
+            let (old, new) = (unit.weight as u64, edited.weight() as u64);
+            if unit.parked.is_none() {
+                crate::cluster::clients::update(state, client, |client| {
+                    client.bytes = client.bytes.saturating_sub(old) + new
+                });
+            }
             let unit = StoredUnit {
                 weight: edited.weight(),
                 functions: sending::functions(&edited.calls).into(),
@@ -85,4 +91,10 @@ pub fn of(state: &State, client: ClientId, tid: &Tid) -> Vec<Edit> {
 
 pub fn expire(state: &mut State, client: ClientId, tid: Tid, fence: Fence) {
     state.edits.remove(client, &(tid, fence));
+}
+
+/// The unit that is being edited under this fence.
+pub fn tid_of(state: &State, fence: Fence) -> Option<Tid> {
+    let Claim { client, work: Work::Edit(id), .. } = state.claims.get(&fence)? else { return None };
+    Some(state.units.get(*client, id)?.tid(state))
 }

@@ -24,7 +24,7 @@ const TIMEOUT: Span = Span::minutes(5);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prepared {
     /// With their client or side.
-    units: Vec<(ClientId, UnitId)>,
+    pub units: Vec<(ClientId, UnitId)>,
     tids: Vec<Tid>,
     /// The first id of the block.
     block: UnitId,
@@ -37,7 +37,8 @@ pub struct Prepared {
 
 impl Changes for PrepareUnits {
     fn apply(self, state: &mut State, actor: Actor) -> Result<Vec<Sent>, Refusal> {
-        let (owner, checked) = (sides::owner(state, actor.client), sending::check(state, actor.client, self.units)?);
+        let (owner, checked) =
+            (sides::owner(state, actor.client), sending::check_new(state, actor.client, self.units)?);
         let (new, all) = checked.count();
         if new == 0 {
             return Ok(sending::commit(state, actor, checked));

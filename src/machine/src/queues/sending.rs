@@ -22,7 +22,7 @@ impl Changes for SendUnits {
         limits::TRANSACTIONS.check(self.transactions.len())?;
         let mut reply = SendReply { committed: Vec::with_capacity(self.transactions.len()), refused: None };
         for units in self.transactions {
-            match check(state, actor.client, units) {
+            match check_new(state, actor.client, units) {
                 Ok(transaction) => reply.committed.push(commit(state, actor, transaction)),
                 Err(refusal) => return Ok(SendReply { refused: Some(refusal), ..reply }),
             }
@@ -50,6 +50,10 @@ impl Checked {
         (self.0.iter().filter(|part| matches!(part.verdict, tids::Verdict::New(_))).count(), self.0.len())
     }
 
+    pub fn weight(&self) -> u64 {
+        self.0.iter().map(|part| part.unit.weight() as u64).sum()
+    }
+
     pub fn tids(&self) -> impl Iterator<Item = &Tid> {
         self.0.iter().flat_map(|part| &part.unit.tid)
     }
@@ -57,6 +61,11 @@ impl Checked {
     pub fn places(&self) -> impl Iterator<Item = (ClientId, &QueueName)> {
         self.0.iter().flat_map(|part| part.unit.queues.iter().map(|queue| (part.client, queue)))
     }
+}
+
+/// For what comes from outside, and so counts against the quota.
+pub fn check_new(state: &State, client: ClientId, units: Vec<Unit>) -> Result<Checked, Refusal> {
+    crate::access::quotas::check_units(state, client, check(state, client, units)?)
 }
 
 /// A unit that names no destination goes to `client`, which may be a side.

@@ -150,6 +150,9 @@ fn unplaced(state: &State, unit: &StoredUnit, ready: &Ready) -> Cause {
         Some(Shortage::MaxActive) => {
             Cause::ready(format!("waits for the max-active cap of {capped}")).hint("quorun queue registrations")
         }
+        Some(Shortage::Quota(kind)) => {
+            Cause::ready(format!("waits for the client's quota of {kind} work processes")).hint("quorun client list")
+        }
         Some(Shortage::Rate) => {
             Cause::ready(format!("waits for the rate cap of {capped}")).hint("quorun queue registrations")
         }

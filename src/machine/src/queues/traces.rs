@@ -85,11 +85,15 @@ pub fn info(state: &State, unit: &StoredUnit) -> UnitInfo {
     }
 }
 
+fn reads_payloads(state: &State, actor: Actor, tid: &Tid) -> bool {
+    crate::access::Rights::of(state, actor).on_unit(quorun_api::Right::ReadPayloads, tid).is_ok()
+}
+
 impl Answers for ShowUnit {
-    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<UnitInfo, Refusal> {
-        let unit = tids::unit(state, client, &self.tid)?;
+    fn answer(self, state: &State, actor: Actor) -> Result<UnitInfo, Refusal> {
+        let unit = tids::unit(state, actor.client, &self.tid)?;
         Ok(UnitInfo {
-            calls: unit.calls(state),
+            calls: if reads_payloads(state, actor, &self.tid) { unit.calls(state) } else { Vec::new() },
             tid_status: tids::status(state, unit.client, &self.tid),
             ..info(state, &unit)
         })
@@ -97,7 +101,8 @@ impl Answers for ShowUnit {
 }
 
 impl Answers for TraceUnit {
-    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<UnitInfo, Refusal> {
+    fn answer(self, state: &State, actor: Actor) -> Result<UnitInfo, Refusal> {
+        let client = actor.client;
         let knows = |client: &ClientId| {
             let is_stored = tids::unit(state, *client, &self.tid).is_ok_and(|unit| unit.client == *client);
             is_stored
@@ -116,6 +121,11 @@ impl Answers for TraceUnit {
             ))
             .hint("to keep a trace of every unit from now on: quorun client set --keep all"));
         }
+        let shown = reads_payloads(state, Actor { client, ..actor }, &self.tid);
+        let edits = edits
+            .into_iter()
+            .map(|edit| if shown { edit } else { quorun_api::Edit { before: Vec::new(), ..edit } })
+            .collect();
         Ok(UnitInfo { tid_status, edits, ..known.unwrap_or_else(|| UnitInfo::ended(self.tid)) })
     }
 }

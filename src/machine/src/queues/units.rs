@@ -240,6 +240,7 @@ pub fn enqueue(state: &mut State, unit: &mut StoredUnit) {
     state.units.insert(client, &id, unit.clone());
     clients::update(state, client, |client| {
         client.units += 1;
+        client.bytes += unit.weight as u64;
         client.queues += new_queues;
     });
 }
@@ -271,6 +272,7 @@ pub fn dequeue(state: &mut State, unit: &mut StoredUnit) -> Vec<StoredUnit> {
     }
     clients::update(state, client, |client| {
         client.units -= 1;
+        client.bytes = client.bytes.saturating_sub(unit.weight as u64);
         client.queues -= emptied;
     });
 

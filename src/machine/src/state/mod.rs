@@ -21,10 +21,13 @@ use store::{Store, Write};
 use table::Table;
 
 use crate::Wakeup;
+use crate::access::audit;
 use crate::cluster::clients::Client;
 use crate::cluster::clock::{Clock, Elapsed};
 use crate::cluster::nodes::Node;
 use crate::cluster::producers::Producer;
+use crate::cluster::restoring::Hold;
+use crate::cluster::roster::Plan;
 use crate::cluster::timers::Timer;
 use crate::definitions::Defined;
 use crate::jobs::admission::Turns;
@@ -111,6 +114,15 @@ tables! {
     /// What waits in each lane, by the line's id and the ticket.
     9 waiting: Table<(u64, u64), u64>,
     10 paces: PerClient<Pattern, Pace>,
+    11 users: Resident<Name, Vec<quorun_api::Grant>>,
+    /// By their SHA-256.
+    12 tokens: Resident<String, quorun_api::TokenInfo>,
+    /// The hashes that have come from nodes' configurations.
+    13 enrolled: Resident<String, ()>,
+    14 audit: Table<u64, audit::Entry>,
+    15 plans: Resident<Name, Plan>,
+    /// The Raft ids of nodes that have been removed.
+    16 retired: Resident<u64, ()>,
 
     20 registrations: PerClient<Pattern, Registration>,
     21 handlers: PerClient<Name, Handler>,
@@ -173,6 +185,8 @@ tables! {
     61 tasks: Table<(RunId, u64), ParallelTask>,
     62 raised: Table<u64, Raised>,
     63 raised_keys: Table<Tid, u64>,
+    /// The task that waits in a lane with each ticket.
+    64 task_tickets: Table<u64, (RunId, u64)>,
 }
 
 const GLOBALS: [u8; 1] = [1];
@@ -181,6 +195,10 @@ const GLOBALS: [u8; 1] = [1];
 pub struct Globals {
     pub clock: Clock,
     pub modes: Modes,
+    pub audit: audit::Extent,
+    /// The counter when the cluster was restored from a copy, or 0.
+    pub restored: u64,
+    pub hold: Option<Hold>,
     counter: u64,
     runs: RunId,
 }
@@ -209,6 +227,11 @@ impl State {
     pub fn reserve(&mut self, count: u64) -> u64 {
         self.globals.counter += count;
         self.globals.counter - count + 1
+    }
+
+    pub fn raise_counters(&mut self, least: u64) {
+        self.globals.counter = self.globals.counter.max(least);
+        self.globals.runs = self.globals.runs.max(least);
     }
 
     pub fn last_number(&self) -> u64 {

@@ -14,8 +14,13 @@ use crate::work::claims::Activation;
 /// A hint that the state has something new.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wakeup {
-    Holder { node: Name, worker: Option<WorkerId> },
+    Holder {
+        node: Name,
+        worker: Option<WorkerId>,
+    },
     Scheduler(Name),
+    /// A token has been revoked.
+    Tokens,
 }
 
 /// A worker attached to a node, or the node itself.

@@ -12,7 +12,7 @@ use crate::queues::{completion, edits, outages, sending};
 use crate::state::State;
 
 /// An outcome whose claim has ended is a resend or a stale owner's. It changes nothing.
-pub fn report(state: &mut State, worker: Option<WorkerId>, outcome: Outcome) {
+pub fn report(state: &mut State, worker: Option<WorkerId>, user: Option<&quorun_api::Name>, outcome: Outcome) {
     let is_holder = |claim: &Claim| match claim.runner {
         Runner::Worker(id) => worker == Some(id),
         Runner::Handler(_) => worker.is_none(),
@@ -27,8 +27,11 @@ pub fn report(state: &mut State, worker: Option<WorkerId>, outcome: Outcome) {
         // A refusal here would make the holder resend for ever, so what is wrong fails the work instead.
         let checked =
             outcome.check().and_then(|()| events::check(state, sides::owner(state, claim.client), &outcome.events));
+        let permitted = user.map_or(Ok(()), |user| {
+            crate::access::Rights::of(state, Actor { client: claim.client, user }).returns(&outcome)
+        });
         let failed = |problem| Outcome::failed(outcome.fence, Failure::bad_follow_up(&problem));
-        let outcome = checked.err().map(failed).unwrap_or(outcome);
+        let outcome = permitted.and(checked).err().map(failed).unwrap_or(outcome);
         end(state, &claim, outcome);
     }
 }

@@ -60,7 +60,7 @@ pub struct Line {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Spot {
     pub lane: Lane,
-    ticket: u64,
+    pub ticket: u64,
 }
 
 /// Lanes are held in memory and looked at in each entry, so there is a limit to those that users' names can make.
@@ -87,7 +87,7 @@ pub fn await_locks(state: &mut State, client: ClientId, spot: Spot, id: u64, nee
 }
 
 /// A new line is numbered by the counter, which the caller has just raised.
-fn join_with(state: &mut State, client: ClientId, lane: Lane, id: u64, ticket: u64) -> Spot {
+pub fn join_with(state: &mut State, client: ClientId, lane: Lane, id: u64, ticket: u64) -> Spot {
     let new = Line { id: state.last_number(), first: ticket, length: 0 };
     let mut line = state.lanes.of(client).get(&lane).copied().unwrap_or(new);
     (line.first, line.length) = (line.first.min(ticket), line.length + 1);

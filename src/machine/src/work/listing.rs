@@ -10,10 +10,9 @@ use crate::state::State;
 
 impl Answers for ListWork {
     fn answer(self, state: &State, actor: Actor) -> Result<Vec<WorkInfo>, Refusal> {
-        let visible = state
-            .claims
-            .iter()
-            .filter(|(_, claim)| sides::owner(state, claim.client) == actor.client || actor.client == clients::DEFAULT);
+        let sees_all = actor.client == clients::DEFAULT && crate::access::Rights::of(state, actor).is_over_cluster();
+        let visible =
+            state.claims.iter().filter(|(_, claim)| sides::owner(state, claim.client) == actor.client || sees_all);
         let mut rows: Vec<_> = visible.filter_map(|(fence, claim)| info(state, *fence, claim)).collect();
         rows.sort_by_key(|row| (row.node.clone(), row.kind));
         Ok(rows)

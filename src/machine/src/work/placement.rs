@@ -20,7 +20,7 @@ pub enum Shortage {
     Scheduler,
     MaxActive,
     Rate,
-    /// None of the nodes that may run it is alive.
+    /// None of the nodes that may run it is alive and takes work.
     Node,
     /// Nothing serves this function.
     Handler(Name),
@@ -32,6 +32,8 @@ pub enum Shortage {
     WorkProcess(Mode),
     /// Those that are free are kept for class A, or for queues.
     Reserve(Mode),
+    /// The client holds as many as it may.
+    Quota(Mode),
     /// The client's jobs are.
     Suspended,
     /// This run holds it.
@@ -83,6 +85,7 @@ pub fn for_run(state: &State, client: ClientId, lane: &Lane) -> Result<WorkProce
     if let Some((lock, holder)) = steps::held_lock(state, client, locks) {
         return Err(Shortage::Lock(lock.clone(), holder));
     }
+    check_quota(state, client, Mode::Background)?;
     let (nodes, need) = (living(state, node.as_ref(), group_of(state, group.as_ref())?)?, Need::Background(*class));
     match function {
         Some(function) => seat(state, client, need, nodes, std::slice::from_ref(function)).map(|seat| seat.process),
@@ -91,14 +94,20 @@ pub fn for_run(state: &State, client: ClientId, lane: &Lane) -> Result<WorkProce
 }
 
 pub fn for_step(state: &State, client: ClientId, node: &Name, function: Option<&Name>) -> Result<Runner, Shortage> {
-    let nodes = living(state, Some(node), None)?;
+    // A run that has begun goes on, also on a node that drains.
+    let nodes = std::iter::once(state.nodes.get(node).filter(|node| node.is_present(state)).ok_or(Shortage::Node)?);
     function.map_or(Ok(Runner::Program), |function| {
         seat(state, client, Need::Step, nodes, std::slice::from_ref(function)).map(|seat| seat.runner)
     })
 }
 
 pub fn for_task(state: &State, client: ClientId, function: &Name, group: Option<&Name>) -> Result<Seat, Shortage> {
+    check_quota(state, client, Mode::Dialog)?;
     seat(state, client, Need::Task, living(state, None, group_of(state, group)?)?, std::slice::from_ref(function))
+}
+
+fn check_quota(state: &State, client: ClientId, kind: Mode) -> Result<(), Shortage> {
+    crate::access::quotas::has_work_process(state, client, kind).then_some(()).ok_or(Shortage::Quota(kind))
 }
 
 /// A run may outlast the group that it names. It then has no node.
@@ -118,6 +127,7 @@ pub fn for_unit(
     }
     pacing::check_caps(state, client, ready.registration)?;
     let need = if ready.registration.mode == Mode::Dialog { Need::Dialog } else { Need::Background(Class::C) };
+    check_quota(state, client, need.kind())?;
     let group = group_of(state, definitions::group_name(state, client, ready.registration))?;
     seat(state, client, need, living(state, only_node, group)?, functions)
 }

@@ -41,7 +41,7 @@ fn report(rig: &mut Rig, failure: Option<Failure>) -> bool {
     let outcome =
         |fence| Outcome { fence, done: usize::from(failure.is_none()), failure: failure.clone(), ..Outcome::default() };
     let outcomes: Vec<_> = rig.assignments([], 0).iter().map(|(_, work)| outcome(work.fence())).collect();
-    !outcomes.is_empty() && rig.apply(Command::Report { worker: None, outcomes }).is_ok()
+    !outcomes.is_empty() && rig.apply(Command::Report { worker: None, user: None, outcomes }).is_ok()
 }
 
 /// Takes a sweep's remaining steps, each of which changes only so many rows.
@@ -177,8 +177,12 @@ fn a_function_name_for_each_queue_does_not_fill_memory_and_all_run() {
 }
 
 fn destination(rig: &mut Rig, name: &str) {
-    let target =
-        Target::Cluster(Remote { addresses: vec!["far:1".to_owned()], token: Secret("t".to_owned()), client: None });
+    let target = Target::Cluster(Remote {
+        addresses: vec!["far:1".to_owned()],
+        token: Secret("t".to_owned()),
+        client: None,
+        tls: None,
+    });
     rig.call(Apply::set(Definition::Destination(
         Destination { name: parse(name), store: true, terms: Terms::default(), target }.into(),
     )))

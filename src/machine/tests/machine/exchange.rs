@@ -91,7 +91,7 @@ impl Exchange {
     }
 
     fn report(&mut self, outcome: Outcome) {
-        self.sender.apply(Command::Report { worker: None, outcomes: vec![outcome] }).unwrap();
+        self.sender.apply(Command::Report { worker: None, user: None, outcomes: vec![outcome] }).unwrap();
     }
 
     /// As a node does it.
@@ -130,7 +130,7 @@ impl Exchange {
                 None => Outcome { fence, done: 1, ..Outcome::default() },
             };
             self.completed.extend((outcome.done == 1).then(|| deliveries[0].tid.clone()));
-            self.target.apply(Command::Report { worker: None, outcomes: vec![outcome] }).unwrap();
+            self.target.apply(Command::Report { worker: None, user: None, outcomes: vec![outcome] }).unwrap();
         }
     }
 

@@ -26,7 +26,7 @@ fn the_stored_format_is_unchanged() {
     rig.call(SendUnits { transactions: vec![["A1", "A2", "A3", "A4"].map(unit).to_vec()] }).unwrap();
     let fence = rig.assignments([], 0)[0].1.fence();
     let outcomes = vec![Outcome::failed(fence, Failure::unreached("gone"))];
-    rig.apply(Command::Report { worker: None, outcomes }).unwrap();
+    rig.apply(Command::Report { worker: None, user: None, outcomes }).unwrap();
     rig.call(SubmitJob { argv: vec!["true".to_owned()], ..SubmitJob::default() }).unwrap();
     let night = serde_json::json!([
         { "event": { "name": "e" } },
@@ -53,8 +53,12 @@ fn the_stored_format_is_unchanged() {
     }
     while rig.tick() {}
     let fence = rig.assignments([], 0).last().unwrap().1.fence();
-    rig.apply(Command::Report { worker: None, outcomes: vec![Outcome { fence, done: 1, ..Outcome::default() }] })
-        .unwrap();
+    rig.apply(Command::Report {
+        worker: None,
+        user: None,
+        outcomes: vec![Outcome { fence, done: 1, ..Outcome::default() }],
+    })
+    .unwrap();
     while rig.tick() {}
     rig.reopen();
 

@@ -131,7 +131,7 @@ impl Story {
                 self.rig.apply(if is_program {
                     Command::EndStep { fence, exit: Exit::Code(code) }
                 } else {
-                    Command::Report { worker, outcomes: vec![outcome] }
+                    Command::Report { worker, user: None, outcomes: vec![outcome] }
                 })?;
             }
             "fan" => {

@@ -1,10 +1,12 @@
 //! Tests of the rules, against the machine alone.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod bounds;
 mod exchange;
 mod format;
 mod job_verbs;
 mod rig;
+mod roster;
 mod scripts;
 mod simulation;

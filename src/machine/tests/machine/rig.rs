@@ -24,6 +24,7 @@ pub struct Rig {
     pub wall_offset: i64,
     pub term: u64,
     pub client: Name,
+    pub user: Name,
     /// For these clients, operations on queues are for this destination.
     pub outbound: BTreeMap<Name, Name>,
     pub nodes: BTreeMap<Name, Node>,
@@ -48,6 +49,7 @@ impl Rig {
             wall_offset: 0,
             term: 1,
             outbound: BTreeMap::new(),
+            user: Name::ADMIN,
             client,
             nodes: BTreeMap::new(),
             ticket,
@@ -77,11 +79,15 @@ impl Rig {
     }
 
     pub fn request(&mut self, request: Request) -> Reply {
-        let caller = Caller { client: self.client.clone(), user: Name::ADMIN, to: self.destination() };
+        let caller = Caller { client: self.client.clone(), user: self.user.clone(), to: self.destination() };
         match request {
             Request::Change(change) => {
                 self.ticket.number += 1;
-                match self.apply(Command::Change { caller, ticket: Some(self.ticket), change: change.clone() }) {
+                let command = match self.machine.obstacle(&change) {
+                    Some(refusal) => Command::Refuse { ticket: self.ticket, refusal },
+                    None => Command::Change { caller, ticket: Some(self.ticket), change: change.clone() },
+                };
+                match self.apply(command) {
                     // The cluster has forgotten the idle producer. The SDK opens another too.
                     Err(refusal) if refusal.kind == RefusalKind::OutcomeUnknown => {
                         self.open_producer();
@@ -91,7 +97,8 @@ impl Rig {
                 }
             }
             Request::Query(query) => self.machine.query(&caller, query),
-            Request::Probe(_) => panic!("probes are the node's"),
+            // The node answers it.
+            Request::Probe(probe) => self.machine.permit(&caller, probe.name(), &probe).map(|()| encode(&())),
         }
     }
 
@@ -126,6 +133,12 @@ impl Rig {
             reserved: 0,
             os: parse("linux"),
             workers: Vec::new(),
+            address: format!("{name}:7400"),
+            voter: true,
+            level: quorun_api::LEVEL,
+            stopping: false,
+            disk_is_low: false,
+            wall: None,
         };
         self.nodes.insert(name.clone(), Node { renewal, up: true });
         self.renew(name);

@@ -280,7 +280,7 @@ impl Story {
                 .collect(),
             result: None,
         };
-        self.rig.apply(Command::Report { worker, outcomes: vec![outcome] }).unwrap();
+        self.rig.apply(Command::Report { worker, user: None, outcomes: vec![outcome] }).unwrap();
     }
 
     fn operate(&mut self, name: &str, arguments: &Arguments) -> Result<Vec<String>, Refusal> {
@@ -367,7 +367,7 @@ impl Story {
                 let line = |info: SchedulerInfo| {
                     format!("{}  {}{}", info.client, info.status, some("node", info.node.map(|n| n.to_string())))
                 };
-                rig.machine.schedulers().into_iter().map(line).collect()
+                rig.machine.schedulers(&Name::ADMIN).into_iter().map(line).collect()
             }
             _ => panic!("no verb {what}"),
         })

@@ -11,6 +11,8 @@ use quorun_api::{Fence, Name, Span, Step, gist};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
+
 /// All that a child inherits. The rest of the node's environment may hold secrets.
 const INHERITED: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 
@@ -41,14 +43,20 @@ impl Launch {
         Self { fence, argv, variables, lost_after: lost_after.into(), folder: None, memory: None, user: None }
     }
 
-    /// With what an external step asks for.
-    pub fn for_step(mut self, step: &Step, os_users: &[Name]) -> Result<Self, String> {
-        if let Some(name) = &step.os_user {
-            let User { name, uid, gid, dir, .. } = os_user(name, os_users)?;
+    /// With no name, as the node's user for children.
+    pub fn run_as(mut self, name: Option<&Name>, config: &Config) -> Result<Self, String> {
+        if let Some(name) = name.or(config.child_user.as_ref()) {
+            let User { name, uid, gid, dir, .. } = os_user(name, config)?;
             let own = [("HOME", dir.into()), ("USER", name.clone().into()), ("LOGNAME", name.into())];
             self.variables.extend(own.map(|(name, value)| (name.to_owned(), value)));
             self.user = Some((uid.as_raw(), gid.as_raw()));
         }
+        Ok(self)
+    }
+
+    /// With what an external step asks for.
+    pub fn for_step(mut self, step: &Step, config: &Config) -> Result<Self, String> {
+        self = self.run_as(step.os_user.as_ref(), config)?;
         self.variables.extend(step.env.iter().map(|(name, value)| (name.clone(), value.into())));
         Ok(Self { folder: step.folder.clone(), memory: step.memory.map(|size| size.0), ..self })
     }
@@ -78,8 +86,8 @@ impl Launch {
 }
 
 /// One that the node's configuration allows, and that it can become.
-pub fn os_user(name: &Name, allowed: &[Name]) -> Result<User, String> {
-    if !allowed.contains(name) {
+pub fn os_user(name: &Name, config: &Config) -> Result<User, String> {
+    if !config.os_users.contains(name) && config.child_user.as_ref() != Some(name) {
         return Err(format!("operating-system user {name} is not in the node's os_users"));
     }
     let user =

@@ -12,7 +12,7 @@ pub const VARIABLE: &str = "QUORUN_WARDEN";
 
 /// Makes the mark for a new warden's children, and keeps it in the lock file.
 pub fn new_mark(lock: &Path) -> io::Result<String> {
-    let mark = crate::access::new_secret().map_err(io::Error::other)?;
+    let mark = quorun_sdk::secrets::new_secret().map_err(io::Error::other)?;
     fs::write(lock, &mark).map(|()| mark)
 }
 

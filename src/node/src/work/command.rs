@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -12,7 +13,8 @@ use tokio::fs::{self, File};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Site, Standings, exchange};
-use crate::process::{Child, Launch};
+use crate::config::Config;
+use crate::process::{Child, Launch, os_user};
 use crate::work::output::Keeper;
 
 // From sysexits.h.
@@ -34,11 +36,12 @@ pub async fn run(site: &Site, task: Task, argv: Vec<String>, standing: Standings
 
 async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings) -> io::Result<Outcome> {
     let (fence, first) = (task.fence, task.deliveries.first().ok_or(io::ErrorKind::InvalidInput)?);
-    let reply = site.config.data.join(REPLIES).join(fence.to_string());
+    let reply = site.replies.join(fence.to_string());
     let own = [("QUORUN_NODE", site.cluster.name.to_string()), ("QUORUN_REPLY", reply.display().to_string())];
     let (variables, mut input) = (first.variables().chain(own), exchange::request(&task)?);
     input.push(b'\n');
-    let launch = Launch::new(fence, argv, variables, task.lost_after);
+    let launch =
+        Launch::new(fence, argv, variables, task.lost_after).run_as(None, &site.config).map_err(io::Error::other)?;
     let Child { mut stdin, mut stdout, stderr, ended } = site.warden.spawn(launch).await?;
 
     // A command need not read its input. Every pipe closes once its processes are gone.
@@ -75,20 +78,36 @@ async fn attempt(site: &Site, task: Task, argv: Vec<String>, standing: Standings
     Ok(exchange::outcome(&task, failure.map(|failure| failure.with_detail(&stderr)), &take_reply(&reply).await?))
 }
 
-/// Most commands write no reply.
+/// Most commands write no reply. A link must not make the node read what the command itself cannot.
 async fn take_reply(path: &Path) -> io::Result<Vec<u8>> {
     let mut reply = Vec::new();
     if path.is_file() {
-        File::open(path).await?.take(exchange::REPLY_BYTES as u64 + 1).read_to_end(&mut reply).await?;
+        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).await;
         fs::remove_file(path).await?;
+        let file = file?;
+        if file.metadata().await?.nlink() > 0 {
+            return Err(io::Error::other("its reply is a link to another file"));
+        }
+        file.take(exchange::REPLY_BYTES as u64 + 1).read_to_end(&mut reply).await?;
     }
     Ok(reply)
 }
 
-/// Makes the folder for commands' replies, without those that a killed node has left.
-pub fn clear_replies(data: &Path) -> anyhow::Result<()> {
-    std::fs::remove_dir_all(data.join(REPLIES)).ok();
-    std::fs::create_dir(data.join(REPLIES)).context("cannot make the folder for commands' replies")
+/// Makes the folder for commands' replies, without those that a killed node has left. Children that run as another
+/// user cannot reach into the data folder.
+pub fn clear_replies(config: &Config, member: u64) -> anyhow::Result<PathBuf> {
+    let user = config.child_user.as_ref().map(|name| os_user(name, config)).transpose().map_err(anyhow::Error::msg)?;
+    let folder = if user.is_some() {
+        std::env::temp_dir().join(format!("quorun-{REPLIES}-{member}"))
+    } else {
+        config.data.join(REPLIES)
+    };
+    std::fs::remove_dir_all(&folder).ok();
+    let made = std::fs::DirBuilder::new()
+        .mode(0o700)
+        .create(&folder)
+        .and_then(|()| std::os::unix::fs::lchown(&folder, user.map(|user| user.uid.as_raw()), None));
+    made.map(|()| folder).context("cannot make the folder for commands' replies")
 }
 
 /// The end of what is written to a pipe.

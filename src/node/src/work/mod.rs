@@ -36,21 +36,27 @@ struct Site {
     http: reqwest::Client,
     remotes: remote::Remotes,
     config: Arc<Config>,
+    /// Where commands leave their replies.
+    replies: Arc<std::path::Path>,
 }
 
 /// With no standing, the claim is gone.
 type Standings = watch::Receiver<Option<Standing>>;
 
 pub async fn run_forever(cluster: Replicated, leases: Leases, warden: Warden, config: Config) -> anyhow::Error {
-    let site = match command::clear_replies(&config.data).and_then(|()| Ok(endpoint::client()?)) {
-        Ok(http) => Site { cluster, leases, warden, http, remotes: Default::default(), config: config.into() },
+    let site = match command::clear_replies(&config, cluster.member)
+        .and_then(|replies| Ok((replies.into(), endpoint::client()?)))
+    {
+        Ok((replies, http)) => {
+            Site { replies, cluster, leases, warden, http, remotes: Default::default(), config: config.into() }
+        }
         Err(error) => return error,
     };
     tokio::select! {
-            error = follow_claims(&site) => error,
-            never = output::tidy_forever(&site) => match never {},
-    never = remote::confirm_forever(&site) => match never {},
-        }
+        error = follow_claims(&site) => error,
+        never = output::tidy_forever(&site) => match never {},
+        never = remote::confirm_forever(&site) => match never {},
+    }
 }
 
 async fn follow_claims(site: &Site) -> anyhow::Error {
@@ -103,7 +109,7 @@ async fn run(site: Site, assignment: Assignment, standing: Standings) {
             Command::EndStep { fence: program.fence, exit: program::run(&site, *program, standing).await }
         }
         Assignment::Units(task, target) => {
-            Command::Report { worker: None, outcomes: vec![handle(&site, task, target, standing).await] }
+            Command::Report { worker: None, user: None, outcomes: vec![handle(&site, task, target, standing).await] }
         }
     };
     site.cluster.insist(&report, Priority::Normal).await;

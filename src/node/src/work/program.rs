@@ -21,7 +21,7 @@ pub async fn run(site: &Site, program: Program, standing: Standings) -> Exit {
         ("QUORUN_FENCE", fence.to_string()),
     ];
     let launch = Launch::new(fence, argv, own.into_iter().chain(run.variables()), lost_after);
-    let launch = match launch.for_step(&step, &site.config.os_users) {
+    let launch = match launch.for_step(&step, &site.config) {
         Ok(launch) if step.asynchronous => return start_only(site, &launch),
         Ok(launch) => launch,
         Err(problem) => return Exit::Failed(problem),

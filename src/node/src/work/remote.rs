@@ -37,8 +37,8 @@ struct Known {
     stamp: Option<(u64, Instant)>,
 }
 
-fn connect(Remote { addresses, token, client }: Remote) -> Result<Connection, Refusal> {
-    Connection::pinned(Profile { addresses, token: token.0, client })
+fn connect(Remote { addresses, token, client, tls }: Remote) -> Result<Connection, Refusal> {
+    Connection::pinned(Profile { addresses, token: token.0, client, tls })
 }
 
 /// Each address by itself.

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorun_api::{Fence, Offer, Refusal, WorkerId};
-use quorun_machine::{Assignment, Standing};
+use quorun_api::{Fence, Name, Offer, Refusal, WorkerId};
+use quorun_machine::{Assignment, Caller, Standing};
 use quorun_sdk::service::{HOLD, Polled};
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -67,23 +67,36 @@ impl Workers {
         }
     }
 
-    pub async fn poll(&self, connection: u64, offer: Offer, after: Fence) -> Result<Polled, Refusal> {
+    pub async fn poll(&self, connection: u64, user: &Name, offer: Offer, after: Fence) -> Result<Polled, Refusal> {
+        let caller = Caller { client: offer.client.clone(), user: user.clone(), to: None };
         let (arrived, id, hold) = (uptime(), offer.worker, if offer.concurrency > 0 { HOLD } else { STOPPING_HOLD });
         let (since, bell) = match self.refresh(connection, &offer) {
             Some(attached) => attached,
-            None => self.attach(connection, offer).await?,
+            None => self.attach(connection, &caller, offer.clone()).await?,
         };
         if self.leases.current().serial < since {
             timeout(ATTACH_WITHIN, self.leases.watch().wait_for(|lease| lease.serial >= since)).await.ok();
         }
 
         let rung = bell.notified();
-        let polled = self.look(id, since, after, arrived).await?;
+        let look = async || {
+            // It may have lost its right since it was attached.
+            if let Err(denied) = self.permit(&caller, &offer).await {
+                self.detach(connection);
+                return Err(denied);
+            }
+            self.look(id, since, after, arrived).await
+        };
+        let polled = look().await?;
         if !polled.tasks.is_empty() {
             return Ok(polled);
         }
         timeout(hold, rung).await.ok();
-        self.look(id, since, after, arrived).await
+        look().await
+    }
+
+    async fn permit(&self, caller: &Caller, offer: &Offer) -> Result<(), Refusal> {
+        self.cluster.replica.peek(|machine| machine.permit(caller, "worker.poll", offer)).await
     }
 
     fn refresh(&self, connection: u64, offer: &Offer) -> Option<(u64, Arc<Notify>)> {
@@ -93,10 +106,10 @@ impl Workers {
         Some((worker.since, worker.bell.clone()))
     }
 
-    async fn attach(&self, connection: u64, offer: Offer) -> Result<(u64, Arc<Notify>), Refusal> {
+    async fn attach(&self, connection: u64, caller: &Caller, offer: Offer) -> Result<(u64, Arc<Notify>), Refusal> {
         quorun_api::check_functions(&offer.functions)?;
         self.cluster.catch_up().await?;
-        self.cluster.replica.peek(|machine| machine.check_client(&offer.client)).await?;
+        self.permit(caller, &offer).await?;
 
         let bell = self.cluster.bell(Listener::Holder(Some(offer.worker)));
         let mut roster = self.roster.lock();

@@ -75,6 +75,7 @@ impl World {
         });
         let terms = Terms { max_active: Some(2), pause: Some(Span(2000)), ..Terms::default() };
         let target = Target::Cluster(Remote {
+            tls: None,
             addresses: vec!["far:1".to_owned()],
             token: Secret("t".to_owned()),
             client: None,
@@ -200,7 +201,9 @@ impl World {
         } else if !succeed && self.one_in(8) {
             outcome.follow_ups.push(Unit { tid: Some(parse(format!("after-{fence}"))), ..self.unit() });
         }
-        self.rig.apply(Command::Report { worker: work.holder.worker, outcomes: vec![outcome.clone()] }).unwrap();
+        self.rig
+            .apply(Command::Report { worker: work.holder.worker, user: None, outcomes: vec![outcome.clone()] })
+            .unwrap();
         if work.valid {
             let client = &task.deliveries[0].client;
             task.deliveries[..outcome.done].iter().for_each(|unit| drop(self.model.remove(client, &unit.tid)));

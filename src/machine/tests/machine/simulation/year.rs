@@ -158,6 +158,7 @@ impl Year {
                 }));
             }
             Assignment::Units(..) => Command::Report {
+                user: None,
                 worker: None,
                 outcomes: vec![Outcome { fence, done: (!fails).into(), ..Outcome::default() }],
             },

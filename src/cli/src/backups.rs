@@ -1,0 +1,74 @@
+//! `quorun backup`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use quorun_api::{Refusal, Size};
+use quorun_node::Source;
+use quorun_node::setup::PrivateFile;
+use quorun_sdk::{Connection, backup};
+use serde_json::json;
+
+use crate::output::Output;
+use crate::serve::{self, Configured};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Copy all that the cluster holds to a new file, while it runs. The file holds secrets
+    Create { file: PathBuf },
+    /// Check that a backup is whole
+    Check { file: PathBuf },
+    /// Begin a new cluster from a backup, on one of its nodes, before any has been started
+    #[command(
+        after_help = "Example:\n  quorun init new --node a=127.0.0.1:7400 --node b=127.0.0.1:7410 --node c=127.0.0.1:7420\n  quorun backup restore shop.backup --config new/a/quorun.toml"
+    )]
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        config: Configured,
+    },
+    /// The same, from the data folder of a stopped node whose cluster has lost its majority for good
+    Recover {
+        data: PathBuf,
+        #[command(flatten)]
+        config: Configured,
+    },
+}
+
+impl Verb {
+    pub async fn run(self, connect: impl FnOnce() -> Result<Connection, Refusal>, output: Output) -> Result<()> {
+        let parts = |file: &PathBuf| {
+            File::open(file)
+                .map(|file| backup::read(BufReader::new(file)))
+                .with_context(|| format!("cannot read {}", file.display()))
+        };
+        let (source, from, config) = match self {
+            Self::Create { file } => {
+                anyhow::ensure!(!file.exists(), "{} already exists; choose another name", file.display());
+                let mut out = PrivateFile::create(&file)?;
+                let bytes = connect()?.backup(&mut out.file).await?;
+                out.keep()?;
+                return output.say(
+                    &json!({ "file": file, "bytes": bytes }),
+                    format!("wrote {}, of {}", file.display(), Size(bytes)),
+                );
+            }
+            Self::Check { file } => {
+                parts(&file)?.try_for_each(|part| part.map(drop)).with_context(|| file.display().to_string())?;
+                return output.say(&json!({ "file": file }), format!("{} is whole", file.display()));
+            }
+            Self::Restore { file, config } => (Source::Backup(Box::new(parts(&file)?)), file, config.read()?),
+            Self::Recover { data, config } => (Source::Folder(data.clone()), data, config.read()?),
+        };
+        let restored = quorun_node::refound(&config, source)
+            .await
+            .with_context(|| format!("cannot restore from {}", from.display()));
+        let text = format!(
+            "Node {} has the data. Start all the nodes. They run nothing until:\n  quorun cluster resume",
+            config.name
+        );
+        serve::end(restored.and_then(|()| output.say(&json!({ "data": config.data }), text)))
+    }
+}

@@ -1,0 +1,50 @@
+//! The voters' wall clock: their median, so that one wrong clock moves nothing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use crate::MemberId;
+
+/// Within this many milliseconds of the median a member goes by its own clock, which does not jitter.
+const AGREEMENT: u64 = 250;
+
+/// What the other members' clocks read when they last answered. A new leader has a majority's from their votes.
+#[derive(Clone, Default)]
+pub struct Clocks(Arc<Mutex<HashMap<MemberId, (u64, Instant)>>>);
+
+/// In milliseconds since 1970.
+pub fn own() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+impl Clocks {
+    pub fn note(&self, member: MemberId, wall: u64) {
+        self.0.lock().insert(member, (wall, Instant::now()));
+    }
+
+    pub fn now(&self, voters: impl Iterator<Item = MemberId>) -> u64 {
+        let read = self.0.lock();
+        median(own(), voters.filter_map(|id| read.get(&id)).map(|(wall, at)| wall + at.elapsed().as_millis() as u64))
+    }
+}
+
+/// Of two in the middle it takes the earlier, since a job that is late can be mended.
+fn median(own: u64, others: impl Iterator<Item = u64>) -> u64 {
+    let mut all: Vec<_> = others.chain([own]).collect();
+    all.sort_unstable();
+    let median = all[(all.len() - 1) / 2];
+    if median.abs_diff(own) <= AGREEMENT { own } else { median }
+}
+
+#[test]
+fn one_wrong_clock_is_outvoted() {
+    let of = |own, others: &[u64]| median(own, others.iter().copied());
+    assert_eq!(of(9_000, &[]), 9_000);
+    assert_eq!(of(9_000, &[1_000]), 1_000);
+    assert_eq!(of(9_000, &[1_000, 1_010]), 1_010);
+    assert_eq!(of(10, &[1_000, 1_010]), 1_000);
+    assert_eq!(of(1_000, &[9_000, 1_010]), 1_000);
+}
