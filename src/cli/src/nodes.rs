@@ -144,10 +144,16 @@ async fn add(
         setup::joining(&dir, Config::read(Some(&like))?, members.collect(), node.clone())
     };
     let file = like.map(joining).transpose()?;
-    quorun.call(AddNode { name: node.name.clone(), address: node.address, learner }).await?;
+    quorun.call(AddNode { name: node.name.clone(), address: node.address.clone(), learner }).await?;
     setup::write_new(file.as_slice()).context("the node is invited, but has no new configuration")?;
     let path = file.map(|(path, _)| path);
     let start =
         path.as_ref().map(|path| format!(":\n  quorun serve --config {}", quoted(path.display()))).unwrap_or_default();
-    output.say(&json!({ "name": node.name, "config": path }), format!("node {} joins once it runs{start}", node.name))
+    output.say(
+        &json!({ "name": node.name, "config": path }),
+        format!(
+            "node {} joins once it runs{start}\nAdd {} to the addresses in your profiles.",
+            node.name, node.address
+        ),
+    )
 }

@@ -32,8 +32,8 @@ pub struct Caller {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    /// Replies with an id for tickets.
-    OpenProducer,
+    /// Replies with an id for this user's tickets.
+    OpenProducer(Name),
     Change {
         caller: Caller,
         /// None for one that is safe to repeat.
@@ -43,6 +43,7 @@ pub enum Command {
     /// Stands for a change that had to stay out of the log. A resend of one that got in has its first answer.
     Refuse {
         ticket: Ticket,
+        user: Name,
         refusal: Refusal,
     },
     /// The hash of the administrator's token in a node's configuration.
@@ -79,7 +80,7 @@ pub enum Command {
 impl Command {
     pub(crate) fn apply(self, state: &mut State) -> Reply {
         match self {
-            Self::OpenProducer => return Ok(encode(&producers::open(state))),
+            Self::OpenProducer(user) => return Ok(encode(&producers::open(state, user))),
             Self::Change { caller, ticket, change } => {
                 let apply = |state: &mut State| {
                     let (name, detail) = (change.name(), audit::detail(state, &change));
@@ -92,11 +93,11 @@ impl Command {
                     reply
                 };
                 return match ticket {
-                    Some(ticket) => producers::once(state, ticket, apply),
+                    Some(ticket) => producers::once(state, ticket, &caller.user, apply),
                     None => apply(state),
                 };
             }
-            Self::Refuse { ticket, refusal } => return producers::once(state, ticket, |_| Err(refusal)),
+            Self::Refuse { ticket, user, refusal } => return producers::once(state, ticket, &user, |_| Err(refusal)),
             Self::Enrol(sha256) => users::enrol(state, sha256),
             Self::Settled(node, plan) => roster::settled(state, node, plan),
             Self::Renew(renewal) => nodes::renew(state, renewal)?,

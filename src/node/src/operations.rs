@@ -29,7 +29,9 @@ pub async fn call(
             if let Some(refusal) = cluster.replica.peek(|machine| machine.obstacle(&change)).await {
                 // An earlier sending of it may be in the log, and only the log can tell.
                 let Some(ticket) = ticket else { return Err(refusal) };
-                return cluster.propose(&Command::Refuse { ticket, refusal }, Priority::Normal).await;
+                return cluster
+                    .propose(&Command::Refuse { ticket, user: caller.user, refusal }, Priority::Normal)
+                    .await;
             }
             if let Change::WriteStep(_) = change {
                 // It may write to this node's disk before it reaches the log.

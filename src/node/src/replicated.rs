@@ -43,8 +43,8 @@ pub enum Listener {
     Tokens,
 }
 
-/// Longer than a leader waits before it calls a member again.
-const ALONE_AFTER: Duration = Duration::from_millis(700);
+/// Longer than a leader waits before it calls a member again: on one host, and on another that has been down.
+const ALONE_AFTER: [Duration; 2] = [Duration::from_millis(700), Duration::from_secs(5)];
 
 fn settings(config: &Config) -> Result<Settings> {
     let member = |node: &config::Member| Member { name: node.name.to_string(), address: node.address.clone() };
@@ -52,7 +52,13 @@ fn settings(config: &Config) -> Result<Settings> {
         cluster: config.cluster(),
         me: member(config.me()?),
         founders: config.nodes.iter().map(member).collect(),
-        alone_after: if config.is_new { Duration::ZERO } else { ALONE_AFTER },
+        alone_after: if config.is_new {
+            Duration::ZERO
+        } else {
+            ALONE_AFTER[usize::from(
+                !config.me()?.address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback()),
+            )]
+        },
         folder: config.data.clone(),
         secret: config.peer_secret.clone(),
         trust: crate::certificates::trust(config)?,
@@ -67,7 +73,19 @@ pub async fn refound(config: &Config, source: Source) -> Result<()> {
         .iter()
         .filter(|node| node.name != config.name)
         .map(|node| (node.name.clone(), node.address.clone()));
-    let adapt = |hosted: &mut Hosted| hosted.machine.refound(Time::now(), others.collect());
+    // Each node that is restored would begin a cluster of its own.
+    let first = config.nodes.iter().map(|node| &node.name).fold(&config.name, Ord::min);
+    anyhow::ensure!(
+        *first == config.name,
+        "restore only on {first}, the first node by name; the others get the data from it"
+    );
+    let adapt = |hosted: &mut Hosted| {
+        if hosted.clients().is_empty() {
+            return Err(io::Error::other("it holds no cluster's data"));
+        }
+        hosted.machine.refound(Time::now(), others.collect());
+        Ok(())
+    };
     Ok(quorun_replica::refound(&settings(config)?, source, |db| Hosted::new(db, config, Bells::default()), adapt)
         .await?)
 }

@@ -128,7 +128,7 @@ impl Quorun for Service {
     }
 
     async fn open_producer(self, _: Context) -> Answer {
-        self.propose(Command::OpenProducer).await
+        self.propose(Command::OpenProducer(self.user.clone())).await
     }
 
     async fn call(self, _: Context, Envelope { client, to, ticket, wait, request }: Envelope) -> Answer {

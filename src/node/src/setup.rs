@@ -38,6 +38,8 @@ pub fn init(folder: &Path, common: Config) -> Result<()> {
 
 /// The configuration of a further node, which takes the secrets and the sizes from that of a member.
 pub fn joining(folder: &Path, like: Config, members: Vec<Member>, new: Member) -> Result<(PathBuf, String)> {
+    // A node whose list has only itself would begin a cluster of its own.
+    ensure!(members.iter().any(|node| node.name != new.name), "the cluster has no other node than {}", new.name);
     let Config { listen, http_listen, data, peer_secret_file, tls_certificate_file, tls_key_file, .. } =
         Config::default();
     let (name, nodes) =

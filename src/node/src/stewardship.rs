@@ -25,7 +25,10 @@ pub async fn run_forever(cluster: Replicated) -> anyhow::Error {
             continue;
         }
         let mut now = Vec::new();
-        for (name, plan) in cluster.replica.peek(|machine| machine.due_plans()).await {
+        // A new leader may not yet have applied that a plan is done.
+        let due = async || cluster.replica.peek(|machine| machine.due_plans()).await;
+        let plans = if due().await.is_empty() || cluster.catch_up().await.is_err() { Vec::new() } else { due().await };
+        for (name, plan) in plans {
             now.extend(
                 advance(&cluster, &name, plan)
                     .await

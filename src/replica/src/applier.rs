@@ -60,6 +60,8 @@ struct Shared<M: Machine> {
     waiters: parking_lot::Mutex<HashMap<u64, oneshot::Sender<Answer<M::Reply>>>>,
     applied: watch::Sender<u64>,
     applied_bytes: AtomicU64,
+    /// Of the last entry that this process has applied.
+    wall: AtomicU64,
     /// By log index. None is still being computed.
     hashes: watch::Sender<BTreeMap<u64, Option<Result<u128, String>>>>,
     /// Each checkpoint that is being sent holds a clone.
@@ -90,8 +92,8 @@ impl<M: Machine> Applier<M> {
         let db = StateDb::open(&folder.state()?)?;
         let state = State { machine: machine(db.clone()), progress: db.progress()?, db, unwritten_bytes: 0 };
         let applied = watch::Sender::new(state.index());
-        let (waiters, applied_bytes, hashes, transfers) = Default::default();
-        let shared = Shared { folder, waiters, applied, applied_bytes, hashes, transfers };
+        let (waiters, applied_bytes, wall, hashes, transfers) = Default::default();
+        let shared = Shared { wall, folder, waiters, applied, applied_bytes, hashes, transfers };
         Ok(Self { state: Arc::new(Mutex::new(state)), shared: Arc::new(shared) })
     }
 
@@ -110,6 +112,10 @@ impl<M: Machine> Applier<M> {
     /// Since this process started.
     pub fn applied_bytes(&self) -> u64 {
         self.shared.applied_bytes.load(Ordering::Relaxed)
+    }
+
+    pub fn wall(&self) -> u64 {
+        self.shared.wall.load(Ordering::Relaxed)
     }
 
     pub fn is_sending_snapshot(&self) -> bool {
@@ -192,6 +198,7 @@ impl<M: Machine> State<M> {
     }
 
     fn apply_round(&mut self, round: &Round, shared: &Arc<Shared<M>>) -> io::Result<()> {
+        shared.wall.store(round.stamp.wall, Ordering::Relaxed);
         let commands = round.commands();
         let mut replies = self.machine.apply(round.stamp, &commands)?.into_iter();
         if commands.len() < round.proposals.len() {

@@ -25,23 +25,28 @@ impl Clocks {
         self.0.lock().insert(member, (wall, Instant::now()));
     }
 
-    pub fn now(&self, voters: impl Iterator<Item = MemberId>) -> u64 {
+    pub fn now(&self, voters: impl Iterator<Item = MemberId>, logged: u64) -> u64 {
         let read = self.0.lock();
-        median(own(), voters.filter_map(|id| read.get(&id)).map(|(wall, at)| wall + at.elapsed().as_millis() as u64))
+        median(
+            own(),
+            logged,
+            voters.filter_map(|id| read.get(&id)).map(|(wall, at)| wall + at.elapsed().as_millis() as u64),
+        )
     }
 }
 
-/// Of two in the middle it takes the earlier, since a job that is late can be mended.
-fn median(own: u64, others: impl Iterator<Item = u64>) -> u64 {
+/// Of two in the middle it takes the one that is nearer to the time last logged.
+fn median(own: u64, logged: u64, others: impl Iterator<Item = u64>) -> u64 {
     let mut all: Vec<_> = others.chain([own]).collect();
     all.sort_unstable();
-    let median = all[(all.len() - 1) / 2];
+    let median = std::cmp::min_by_key(all[(all.len() - 1) / 2], all[all.len() / 2], |wall| wall.abs_diff(logged));
     if median.abs_diff(own) <= AGREEMENT { own } else { median }
 }
 
 #[test]
 fn one_wrong_clock_is_outvoted() {
-    let of = |own, others: &[u64]| median(own, others.iter().copied());
+    let of = |own, others: &[u64]| median(own, 990, others.iter().copied());
+    assert_eq!(of(10, &[1_000]), 1_000);
     assert_eq!(of(9_000, &[]), 9_000);
     assert_eq!(of(9_000, &[1_000]), 1_000);
     assert_eq!(of(9_000, &[1_000, 1_010]), 1_010);

@@ -87,6 +87,7 @@ pub struct Comparison {
 pub struct Replica<M: Machine> {
     id: MemberId,
     raft: Raft<M>,
+    log: log::Log,
     applier: Applier<M>,
     proposer: Proposer,
     peers: Peers,
@@ -115,6 +116,7 @@ impl<M: Machine> Replica<M> {
             enable_pre_vote: Some(true),
             // Until `keep_standing` has seen that the folder is where the group expects it.
             enable_elect: false,
+            enable_leader_restore: Some(false),
             backoff: Some("20ms 50ms 100ms ...200ms".to_owned()),
             install_snapshot_timeout: 24 * 3_600_000,
             // `upkeep` does both, by bytes.
@@ -123,11 +125,14 @@ impl<M: Machine> Replica<M> {
             ..Default::default()
         };
         let config = Arc::new(config.validate().map_err(io::Error::other)?);
-        let raft = Raft::new(id, config, peers.clone(), log, applier.clone()).await.map_err(io::Error::other)?;
-        let (leader, outsider, mistaken, is_short_of_disk) = Default::default();
+        let raft =
+            Raft::new(id, config, peers.clone(), log.clone(), applier.clone()).await.map_err(io::Error::other)?;
+        let (leader, mistaken, is_short_of_disk) = Default::default();
+        let outsider = watch::Sender::new(Some("it is starting".to_owned()));
         Ok(Self {
             id,
             raft,
+            log,
             applier,
             proposer: Proposer::new(),
             peers,

@@ -86,6 +86,12 @@ impl Log {
         Ok(Self { db, tail, writer, _thread: Arc::new(Joined(Some(thread))) })
     }
 
+    /// Gives back the disk of purged entries now. RocksDB would wait for a dozen files.
+    pub async fn reclaim_disk(&self) {
+        let db = self.db.clone();
+        blocking(move || db.compact_range(None::<&[u8]>, None::<&[u8]>)).await;
+    }
+
     fn submit(&self, write: Write, done: IOFlushed<Types>) -> io::Result<()> {
         self.writer.send((write, done)).map_err(|_| io::Error::other("the log's writer has stopped"))
     }

@@ -92,7 +92,7 @@ impl<M: Machine> Replica<M> {
         Ok(is_joint)
     }
 
-    async fn change(&self, change: ChangeMembers<MemberId, Member>) -> io::Result<()> {
+    pub(crate) async fn change(&self, change: ChangeMembers<MemberId, Member>) -> io::Result<()> {
         timeout(2 * PATIENCE, self.raft.change_membership(change, true)).await?.map(drop).map_err(io::Error::other)
     }
 }

@@ -122,7 +122,8 @@ impl<M: Machine> Replica<M> {
         let accepted = match leader {
             Some(leader) if leader.member == self.id => {
                 let proposals = proposals.into_iter().map(|(_, proposal)| proposal).collect();
-                let stamp = self.proposer.stamp(leader, self.peers.clocks.now(self.voters().into_iter()));
+                let stamp =
+                    self.proposer.stamp(leader, self.peers.clocks.now(self.voters().into_iter(), self.applier.wall()));
                 self.raft.client_write(Round { stamp, proposals }).await.is_ok()
             }
             leader => match leader.and_then(|leader| self.peer(leader.member)) {

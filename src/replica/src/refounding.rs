@@ -48,7 +48,7 @@ pub async fn refound<M: Machine>(
     settings: &Settings,
     source: Source,
     open: impl FnOnce(StateDb) -> M,
-    adapt: impl FnOnce(&mut M),
+    adapt: impl FnOnce(&mut M) -> io::Result<()>,
 ) -> io::Result<()> {
     let folder = Folder::open(settings.folder.clone())?;
     if folder.state()?.exists() {
@@ -86,11 +86,8 @@ pub async fn refound<M: Machine>(
     let (start, members) = (LogId::new(leader, 1), [(id, settings.me.clone())].into());
     let members =
         Membership::new::<std::collections::BTreeMap<_, _>>(vec![[id].into()], members).map_err(io::Error::other)?;
-    let progress = SnapshotMeta {
-        last_log_id: Some(start),
-        last_membership: StoredMembership::new(Some(start), members),
-        ..Default::default()
-    };
+    let progress =
+        SnapshotMeta { last_log_id: Some(start), last_membership: StoredMembership::new(Some(start), members) };
     let write = |machine: &mut M| {
         let mut batch = Batch::default();
         machine.take_writes(&mut batch);
@@ -110,7 +107,7 @@ pub async fn refound<M: Machine>(
             write(&mut machine)?;
         }
     }
-    adapt(&mut machine);
+    adapt(&mut machine)?;
     write(&mut machine)?;
     db.flush()?;
     drop((machine, db));

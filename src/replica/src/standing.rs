@@ -18,6 +18,9 @@ const ASK_EVERY: Duration = Duration::from_millis(50);
 /// Entries are applied all the time, so a member that has had none for this long asks around.
 const STALL: Duration = Duration::from_secs(2);
 
+/// Most reasons to wait pass sooner.
+const TELL_AFTER: Duration = Duration::from_secs(1);
+
 /// Who a node is, and the group as it knows it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Introduction {
@@ -53,12 +56,18 @@ impl<M: Machine> Replica<M> {
 
     pub(crate) async fn keep_standing(&self) -> io::Result<Ended> {
         let (started, mut was_member, mut is_mistaken, mut applied) = (Instant::now(), false, false, None);
+        let mut untold_since: Option<Instant> = None;
         loop {
             let (own, me) = (self.introduce().await?, &self.settings.me);
             let listed = own.members.get(&self.id);
             let copied = listed.filter(|listed| listed.address != me.address && own.members.len() > 1);
             self.raft.runtime_config().elect(copied.is_none());
             was_member |= listed.is_some();
+            is_mistaken &= listed.is_none() || own.members.len() == 1;
+            if listed.is_some_and(|listed| listed != me) && own.members.len() == 1 {
+                // It has moved. That is recorded once it leads.
+                self.change(openraft::ChangeMembers::SetNodes([(self.id, me.clone())].into())).await.ok();
+            }
             let is_stalled = applied.replace(*self.applied().borrow()) == Some(*self.applied().borrow());
 
             let outsider = if let Some(listed) = copied {
@@ -70,7 +79,7 @@ impl<M: Machine> Replica<M> {
                 Some(self.emptied())
             } else if own.members.is_empty() {
                 self.found(started).await?
-            } else if is_mistaken && own.members.len() == 1 && self.settings.founders.len() == 1 {
+            } else if is_mistaken && listed.is_some() && self.settings.founders.len() == 1 {
                 return Err(io::Error::other(format!(
                     "{}; first empty it again, since the node has begun a cluster of its own in it",
                     self.emptied()
@@ -78,15 +87,17 @@ impl<M: Machine> Replica<M> {
             } else if was_member && is_stalled && self.is_removed(&own).await {
                 return Ok(Ended::Removed);
             } else {
-                listed.is_none().then(|| "it is not among the cluster's nodes; if it was removed, empty its data folder before you add it again".to_owned())
+                listed.is_none().then(|| "it is catching up, or has been removed; a removed node needs an empty data folder to be added again".to_owned())
             };
             let pause = if outsider.is_some() || own.members.is_empty() { ASK_EVERY } else { STALL };
-            if *self.outsider.borrow() != outsider
-                && let Some(reason) = &outsider
+            if self.outsider.send_replace(outsider.clone()) != outsider {
+                untold_since = Some(Instant::now());
+            }
+            if untold_since.take_if(|since| since.elapsed() > TELL_AFTER).is_some()
+                && let Some(reason) = outsider
             {
                 tracing::warn!("the node takes no part yet: {reason}");
             }
-            self.outsider.send_replace(outsider);
             tokio::select! {
                 () = sleep(pause) => {}
                 () = self.mistaken.notified(), if !is_mistaken => (is_mistaken, applied) = (true, None),

@@ -55,6 +55,9 @@ impl<M: Machine> Replica<M> {
             while since.elapsed() < self.interval(RECLAIM_EVERY) {
                 tokio::time::sleep(WHEN_SHORT_OF_DISK).await;
             }
+            if self.is_short_of_disk.load(Ordering::Relaxed) {
+                self.log.reclaim_disk().await;
+            }
             if let Err(error) = self.applier.reclaim_disk().await {
                 return error;
             }

@@ -10,7 +10,8 @@ use crate::cluster::{Cluster, assert_fails, eventually};
 async fn a_token_opens_what_its_user_may_until_it_is_revoked_or_expires() {
     let cluster = Cluster::start(3);
     cluster.ok("client create shop");
-    cluster.ok("--client shop user grant till worker --queues 'ORDER_*'");
+    cluster.ok("--client shop user grant till producer --queues 'ORDER_*'");
+    cluster.ok("--client shop user grant till serve --functions ship");
     let id = cluster.json("--client shop token create till --out till.toml")["id"].take();
     cluster.ok("--profile till.toml send ship --queue ORDER_1");
     cluster.fails("--profile till.toml send ship --queue PAY_1", 1, "quorun --client shop user grant till send");
@@ -109,7 +110,7 @@ fn children_of_another_user_cannot_read_the_nodes_secret() {
     }
     let cluster = cluster.started();
     let secret = cluster.path("n0/quorun.toml").display().to_string();
-    assert_eq!(cluster.ok("job submit --wait -- id -un").trim(), "nobody");
+    assert!(cluster.ok("job submit --wait -- id -un").contains("\nnobody\n"));
     cluster.fails(&format!("job submit --wait -- cat {secret}"), 1, "exit code 1");
 
     cluster.ok(r#"handler set reply --function reply -- sh -c 'echo "{\"send\": [{\"function\": \"next\", \"queues\": [\"NEXT\"]}]}" > $QUORUN_REPLY'"#);

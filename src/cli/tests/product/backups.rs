@@ -21,11 +21,12 @@ fn a_backup_under_load_restores_all_that_was_acknowledged_and_a_damaged_one_noth
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
     new.write("damaged", bytes);
-    new.fails("backup restore short --config n1/quorun.toml", 1, "cut short");
+    new.fails("backup restore whole --config n2/quorun.toml", 1, "restore only on n0");
+    new.fails("backup restore short --config n0/quorun.toml", 1, "cut short");
     new.fails("backup check damaged", 1, "damaged");
-    new.fails("backup restore damaged --config n1/quorun.toml", 1, "cannot restore from damaged");
-    new.ok("backup restore whole --config n1/quorun.toml");
-    new.fails("backup restore whole --config n1/quorun.toml", 1, "in use already");
+    new.fails("backup restore damaged --config n0/quorun.toml", 1, "cannot restore from damaged");
+    new.ok("backup restore whole --config n0/quorun.toml");
+    new.fails("backup restore whole --config n0/quorun.toml", 1, "in use already");
 
     let new = new.started();
     traffic.consume(&new);

@@ -10,6 +10,9 @@ use crate::traffic::Traffic;
 
 fn add(cluster: &mut Cluster, index: usize, options: &str) {
     cluster.ok(&format!("node add n{index}={} --like n0/quorun.toml {options}", cluster.address(index)));
+    let profile =
+        cluster.read("admin.toml").replace("addresses = [", &format!("addresses = [{:?}, ", cluster.address(index)));
+    cluster.write("admin.toml", profile);
     cluster.spawn(index);
 }
 
@@ -134,6 +137,8 @@ fn nodes_with_only_a_list_and_a_secret_form_one_cluster_over_tls() {
     cluster.write("admin.toml", with_variables(&cluster, "node profile", 1).output().unwrap().stdout);
     (0..2).for_each(|index| cluster.spawn_with(index, with_variables(&cluster, "serve", index)));
     cluster.await_log(0, "n2 does not answer");
+    // A node that belongs to no cluster answers no request, not even with what it knows.
+    cluster.fails("cluster status --wait 100ms", 3, "a new cluster begins once all its nodes run");
     cluster.spawn_with(2, with_variables(&cluster, "serve", 2));
     cluster.await_healthy();
     assert_eq!(cluster.json("cluster status")["nodes"][2]["dialog"], json!({ "busy": 0, "total": 7 }));

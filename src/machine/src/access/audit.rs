@@ -79,7 +79,13 @@ pub fn record(state: &mut State, caller: &Caller, what: &str, mut detail: String
     caller.to.iter().for_each(|to| detail.insert_str(0, &format!("to={to} ")));
     let (user, client) = (Some(caller.user.clone()), Some(caller.client.clone()));
     let record = Record { time: state.clock().wall, user, client, what: what.to_owned(), detail, denied };
-    write(state, state.client_ids.get(&caller.client).copied().unwrap_or(CLUSTER), record);
+    // A client's own log names no other client, and no outsider can write to it.
+    let is_about_cluster =
+        ["backup.", "client.", "cluster.", "node.", "token.", "user.delete"].iter().any(|noun| what.starts_with(noun));
+    let is_own = |client: &ClientId| {
+        !is_about_cluster && Rights::of(state, Actor { client: *client, user: &caller.user }).is_member()
+    };
+    write(state, state.client_ids.get(&caller.client).copied().filter(is_own).unwrap_or(CLUSTER), record);
 }
 
 /// Adds to the system log.
@@ -120,15 +126,11 @@ fn list(state: &State, from: Option<u64>, is_wanted: impl Fn(&Entry) -> bool) ->
 impl Answers for ListAudit {
     fn answer(self, state: &State, actor: Actor) -> Result<Page<Record, u64>, Refusal> {
         let sees_all = actor.client == clients::DEFAULT && Rights::of(state, actor).is_over_cluster();
-        // What is done to users, clients and nodes names other clients.
-        let is_own = |entry: &Entry| {
-            entry.client == actor.client
-                && (actor.client != clients::DEFAULT
-                    || !entry.record.what.starts_with("client.") && !entry.record.what.starts_with("token."))
-        };
         Ok(list(state, self.from, |entry| {
             let by = entry.record.user.as_ref();
-            by.is_some() && (sees_all || is_own(entry)) && self.user.as_ref().is_none_or(|user| by == Some(user))
+            by.is_some()
+                && (sees_all || entry.client == actor.client)
+                && self.user.as_ref().is_none_or(|user| by == Some(user))
         }))
     }
 }

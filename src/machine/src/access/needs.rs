@@ -62,7 +62,7 @@ needs! {
 
     ListQueues, ListErrors => |it, r| r.need(View, queues(&it.pattern));
     AwaitEmpty => |it, r| r.need_one([View, Send], queues(&it.pattern));
-    ShowQueue, ExplainQueue => |it, r| r.need(View, queues(&it.queue));
+    ShowQueue, ExplainQueue => |it, r| r.need_one([View, Pull], queues(&it.queue));
     ListStops, ListTids => |_, r| r.need(View, queues(ALL));
     ListUnits => |it, r| r.need(if it.calls { ReadPayloads } else { View }, queues(&it.pattern));
     ShowUnit, TraceUnit => |it, r| r.on_unit(View, &it.tid);
@@ -80,21 +80,24 @@ needs! {
     ListJobs => |it, r| r.need(View, jobs(&it.pattern));
     ShowJob, CheckJob => |it, r| r.need(View, jobs(&it.name));
     StartJob => |it, r| r.need(Release, jobs(&it.name)).and(r.on_jobs(&Pattern::from(&it.name)));
-    ReleaseJobs => |it, r| r.need(Release, jobs(&it.pattern)).and(r.on_jobs(&it.pattern));
+    ReleaseJobs => |it, r| r.need(Release, jobs(&it.pattern));
     WithdrawJobs, DeleteJobs => |it, r| r.on_jobs(&it.pattern);
     SuspendJobs => |_, r| r.need(Modify, jobs(ALL));
     ListRuns => |it, r| r.need(View, jobs(it.job.as_ref().map_or(ALL, Pattern::from)));
-    ShowRun, AwaitRun, ExplainRun, ShowChain => |it, r| r.need(View, r.run(it.id));
+    ShowRun, AwaitRun, ExplainRun => |it, r| r.need(View, r.run(it.id));
+    ShowChain => |_, r| r.need(View, jobs(ALL));
     ReadLog => |it, r| r.need(if it.spool { ReadSpool } else { ReadLogs }, r.run(it.id));
     PrintSpool => |it, r| r.need(ReadSpool, r.run(it.id)).and(r.need(RunCommand, Scope::ANY.commands(&it.command)));
     CancelRun, CaptureRun, ResumeRun, ArchiveRun => |it, r| r.on_run(it.id);
-    RestartRun, AcceptRun => |it, r| r.need(Release, r.run(it.id)).and(r.on_run(it.id));
+    AcceptRun => |it, r| r.need(Release, r.run(it.id)).and(r.on_run(it.id));
+    RestartRun => |it, r| r.need(Release, r.run(it.id)).and(r.on_run(it.id)).and_then(|()| r.run(it.id).jobs.iter().filter(|_| it.current).try_for_each(|job| r.on_jobs(job)));
     DeleteRuns => |it, r| r.need_one([Plan, Modify], Scope::ANY).and_then(|()| it.ids.iter().take(limits::DELETED_RUNS.most).try_for_each(|id| r.on_run(*id)));
 }
 
 impl Guarded for Offer {
     fn check(&self, rights: Rights) -> Permit {
-        self.functions.iter().try_for_each(|functions| rights.need(Serve, Scope::ANY.functions(functions)))
+        // Its units may come from any queue.
+        self.functions.iter().try_for_each(|functions| rights.need(Serve, queues(ALL).functions(functions)))
     }
 }
 
@@ -183,7 +186,7 @@ impl Rights<'_> {
             Work::Step(_, Launch::Call(call)) => serves(&call.function),
             Work::Task(run, number) => crate::jobs::tasks::call(self.state, claim.client, *run, *number)
                 .map_or(Ok(()), |call| serves(&call.function)),
-            Work::Step(..) | Work::Run(_) => self.need_cluster("external steps"),
+            Work::Step(run, _) | Work::Run(run) => self.on_run(*run),
         }
     }
 

@@ -24,7 +24,13 @@ impl Rights<'_> {
             Kind::Group | Kind::Mode | Kind::Timetable | Kind::Handler | Kind::Destination | Kind::Command => {
                 self.need_cluster(&format!("{}s", key.kind))?
             }
-            Kind::Settings => self.need(Configure, Scope::whole())?,
+            Kind::Settings => {
+                self.need(Configure, Scope::whole())?;
+                let retention = |it: Option<&Definition>| it?.try_as_settings_ref()?.log_retention;
+                if retention(old.as_ref()) != retention(new) {
+                    self.need_cluster("the audit and system logs")?;
+                }
+            }
             Kind::Registration => self.need(Configure, Scope::ANY.queues(key.name.parse::<Pattern>()?))?,
             Kind::Periodic => old
                 .iter()
@@ -37,13 +43,7 @@ impl Rights<'_> {
             Kind::Variant => self.changes_variant(key)?,
         }
         match new {
-            Some(Definition::Settings(settings)) => {
-                let retention = old.and_then(Definition::try_as_settings).and_then(|old| old.log_retention);
-                if settings.log_retention != retention {
-                    self.need_cluster("the audit and system logs")?;
-                }
-                self.acts_as(settings.context_user.as_ref())
-            }
+            Some(Definition::Settings(settings)) => self.acts_as(settings.context_user.as_ref()),
             Some(Definition::Registration(registration)) => self.acts_as(registration.user.as_ref()),
             Some(Definition::Periodic(it)) => self.need(Send, Scope::ANY.queues(&it.queue).functions(&it.function)),
             Some(Definition::Job(job)) => job.steps.iter().try_for_each(|step| self.runs(job, step)),
@@ -104,7 +104,9 @@ impl Rights<'_> {
             .iter()
             .chain(&step.print)
             .try_for_each(|command| self.need(RunCommand, Scope::ANY.commands(command)))?;
-        step.mail.iter().try_for_each(|_| self.need(ReadSpool, jobs(&job.name)))?;
+        let sends = |function: Name| self.need(Send, Scope::ANY.functions(&function));
+        step.mail.iter().try_for_each(|_| self.need(ReadSpool, jobs(&job.name)).and(sends(Name::MAIL)))?;
+        job.notify.first().map_or(Ok(()), |_| sends(Name::NOTIFICATION))?;
         self.acts_as(step.user.as_ref())
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A producer has one request in flight, so its last number and last reply are all that must be kept.
 
-use quorun_api::{Refusal, RefusalKind, Span, Ticket};
+use quorun_api::{Name, Refusal, RefusalKind, Span, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::clients;
@@ -16,25 +16,36 @@ const IDLE: Span = Span::minutes(60);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Producer {
+    /// Ids can be guessed, so no other may use it.
+    user: Name,
     number: u64,
     reply: Option<Reply>,
     used: Elapsed,
 }
 
-pub fn open(state: &mut State) -> u64 {
+pub fn open(state: &mut State, user: Name) -> u64 {
     let id = state.next_number();
-    state.producers.insert(CLUSTER, &id, Producer { number: 0, reply: None, used: state.clock().elapsed });
+    state.producers.insert(CLUSTER, &id, Producer { user, number: 0, reply: None, used: state.clock().elapsed });
     forget_when_idle(state, id);
     id
 }
 
-pub fn once(state: &mut State, ticket: Ticket, change: impl FnOnce(&mut State) -> Reply) -> Reply {
+pub fn once(state: &mut State, ticket: Ticket, user: &Name, change: impl FnOnce(&mut State) -> Reply) -> Reply {
     // A producer of the cluster that this one was restored from may have gone further there.
-    match state.producers.get(CLUSTER, &ticket.producer).filter(|_| ticket.producer > state.globals.restored) {
+    match state
+        .producers
+        .get(CLUSTER, &ticket.producer)
+        .filter(|producer| producer.user == *user && ticket.producer > state.globals.restored)
+    {
         Some(Producer { number, reply: Some(reply), .. }) if number == ticket.number => reply,
         Some(Producer { number, .. }) if number + 1 == ticket.number => {
             let reply = change(state);
-            let producer = Producer { number: ticket.number, reply: Some(reply.clone()), used: state.clock().elapsed };
+            let producer = Producer {
+                user: user.clone(),
+                number: ticket.number,
+                reply: Some(reply.clone()),
+                used: state.clock().elapsed,
+            };
             state.producers.put(CLUSTER, &ticket.producer, producer);
             reply
         }

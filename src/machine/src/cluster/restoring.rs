@@ -3,17 +3,17 @@
 use quorun_api::{BeginBackup, Name, Refusal, ResumeCluster, SuspendJobs, Time};
 use serde::{Deserialize, Serialize};
 
+use super::clients;
 use super::roster::Plan;
-use super::{clients, scheduler};
 use crate::access::audit;
 use crate::operations::{Actor, Changes};
 use crate::state::{ClientId, State};
 use crate::work::endings;
 
 /// What a restore has stopped, and nobody else had.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Hold {
-    stop: u64,
+    stopped: Vec<ClientId>,
     suspended: Vec<ClientId>,
 }
 
@@ -22,14 +22,12 @@ pub fn refound(state: &mut State, now: Time, others: Vec<(Name, String)>) {
     // No cluster numbers a million things a second, so the old one has not come this far.
     state.raise_counters(now.0.saturating_mul(1000));
     state.globals.clock.wall = now;
-    let mut hold = Hold { stop: state.next_number(), suspended: Vec::new() };
-    state.globals.restored = hold.stop;
-    if let Some(earlier) = state.globals.hold.take() {
-        hold = earlier;
-    }
+    let (stop, mut hold) = (state.next_number(), state.globals.hold.take().unwrap_or_default());
+    state.globals.restored = stop;
     for client in state.clients.keys().copied().collect::<Vec<_>>() {
         clients::update(state, client, |row| {
-            row.scheduler.stopped.get_or_insert(hold.stop);
+            // A new stop also holds the queues that were activated by hand during an earlier one.
+            hold.stopped.extend(row.scheduler.stopped.replace(stop).is_none().then_some(client));
             hold.suspended
                 .extend((row.side.is_none() && !std::mem::replace(&mut row.jobs.suspended, true)).then_some(client));
         });
@@ -49,13 +47,9 @@ pub fn refound(state: &mut State, now: Time, others: Vec<(Name, String)>) {
 
 impl Changes for ResumeCluster {
     fn apply(self, state: &mut State, actor: Actor) -> Result<(), Refusal> {
-        let Hold { stop, suspended } =
+        let Hold { stopped, suspended } =
             state.globals.hold.take().ok_or_else(|| Refusal::conflict("no restore holds this cluster"))?;
-        for client in state.clients.keys().copied().collect::<Vec<_>>() {
-            if scheduler::stopped(state, client) == Some(stop) {
-                clients::update(state, client, |row| row.scheduler.stopped = None);
-            }
-        }
+        stopped.into_iter().for_each(|client| clients::update(state, client, |row| row.scheduler.stopped = None));
         suspended
             .into_iter()
             .try_for_each(|client| SuspendJobs { suspended: false }.apply(state, Actor { client, ..actor }))

@@ -32,13 +32,16 @@ impl Plan {
     }
 }
 
-/// The plans that the leader can work on. A node leaves once it runs nothing, or is dead.
+/// The plans that the leader can work on. A node leaves once it runs nothing, or is dead. One that is only cut
+/// off may still be running its claims, so its successor waits until those have run out.
 pub fn due(state: &State) -> Vec<(Name, Plan)> {
-    let is_busy = |name: &Name| state.nodes.get(name).is_some_and(|node| node.alive) && nodes::holds_work(state, name);
+    let waits = |name: &Name, plan: &Plan| {
+        nodes::holds_work(state, name) && state.nodes.get(name).is_some_and(|node| node.alive) == (*plan == Plan::Leave)
+    };
     state
         .plans
         .iter()
-        .filter(|(name, plan)| **plan != Plan::Leave || !is_busy(name))
+        .filter(|(name, plan)| !waits(name, plan))
         .map(|(name, plan)| (name.clone(), plan.clone()))
         .collect()
 }
@@ -124,6 +127,8 @@ impl Changes for ReplaceNode {
         }
         let (address, voter) = (self.address.unwrap_or(node.renewal.address.clone()), node.renewal.voter);
         check_free(state, &self.name, &address)?;
+        // Half way through a replacement it is a learner.
+        let voter = voter || matches!(state.plans.get(&self.name), Some(Plan::Join { voter: true, .. }));
         state.plans.put(self.name, Plan::Join { address, voter });
         Ok(())
     }

@@ -48,6 +48,8 @@ impl Changes for EndEdit {
                 weight: edited.weight(),
                 functions: sending::functions(&edited.calls).into(),
                 shared: None,
+                // Its sender did not ask for these calls.
+                user: user.clone(),
                 ..unit
             };
             units::store_calls(state, &unit, edited.calls);

@@ -64,6 +64,10 @@ fn due(state: &State, client: ClientId, periodic: &Periodic, own: &PeriodicState
     } else if !settings.polled().iter().any(|pattern| pattern.matches(&periodic.queue)) {
         return Err(format!("queue {} is not among the client's polled queues", periodic.queue));
     }
+    let touched = quorun_api::Scope::ANY.queues(&periodic.queue).functions(&periodic.function);
+    crate::access::Rights::of(state, Actor { client, user: &own.user })
+        .need(quorun_api::Right::Send, touched)
+        .map_err(|denied| denied.message + "; then set the message again")?;
     let earliest = own.left.map(|left| left.plus(periodic.every).plus(Span(1))).max(periodic.start).unwrap_or_default();
     let tick = settings.timer_interval().0.max(1);
     let on_tick = |time: Time| Time(time.0.div_ceil(tick).saturating_mul(tick));

@@ -189,6 +189,8 @@ fn no_definition_runs_more_than_its_author_may() {
     }
     let added = define(rig, "ann", job("j", json!({ "command": "ls", "arguments": ["/"] })));
     assert!(added.unwrap_err().message.contains("argument"));
+    let notifying = json!({ "job": { "name": "j", "notify": [{ "to": "d" }], "step": [{ "function": "report" }] } });
+    assert_denied(define(rig, "ann", notifying), "send --functions quorun.notification");
     assert_denied(
         ask(rig, "ann", "definition.apply", json!({ "remove": [{ "kind": "job", "name": "theirs" }] })),
         "modify",
@@ -227,8 +229,12 @@ fn a_job_needs_a_release_after_each_change_and_its_rights_when_it_starts() {
     }
     ask(rig, "admin", "user.revoke", json!({ "user": "the-planner", "right": "run-command" })).unwrap();
     let id = rig.call(StartJob { name: parse("j"), alone: false, argument: None }).unwrap().id;
+    while rig.tick() {}
     let run = rig.call(ShowRun { id }).unwrap();
-    assert!(run.status == RunStatus::Canceled && run.cause.unwrap().contains("needs the right run-command"));
+    assert!(
+        run.status == RunStatus::Canceled && run.cause.as_ref().unwrap().contains("needs the right run-command"),
+        "{run:?}"
+    );
     assert!(rig.assignments([], 0).is_empty());
 }
 
@@ -330,4 +336,21 @@ fn a_quota_bounds_what_a_client_stores_and_holds() {
     set(rig, json!({ "bytes": "10" }));
     assert_eq!(rig.assignments([], 0).len(), 2);
     assert!(full(refused(rig, "A")).ends_with("10 bytes"));
+}
+
+#[test]
+fn a_ticket_of_another_user_gets_no_reply_and_takes_no_turn() {
+    let rig = &mut shop();
+    let (caller, change) = (
+        Caller { client: parse("shop"), user: parse("the-operator"), to: None },
+        Change::SuspendJobs(SuspendJobs { suspended: true }),
+    );
+    for number in [rig.ticket.number, rig.ticket.number + 1] {
+        let stolen = Command::Change {
+            caller: caller.clone(),
+            ticket: Some(Ticket { number, ..rig.ticket }),
+            change: change.clone(),
+        };
+        assert_eq!(rig.apply(stolen).unwrap_err().kind, RefusalKind::OutcomeUnknown);
+    }
 }

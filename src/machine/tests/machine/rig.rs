@@ -59,7 +59,10 @@ impl Rig {
     }
 
     pub fn open_producer(&mut self) {
-        self.ticket = Ticket { producer: decode(&self.apply(Command::OpenProducer).unwrap()).unwrap(), number: 0 };
+        self.ticket = Ticket {
+            producer: decode(&self.apply(Command::OpenProducer(self.user.clone())).unwrap()).unwrap(),
+            number: 0,
+        };
     }
 
     pub fn destination(&self) -> Option<Name> {
@@ -84,7 +87,7 @@ impl Rig {
             Request::Change(change) => {
                 self.ticket.number += 1;
                 let command = match self.machine.obstacle(&change) {
-                    Some(refusal) => Command::Refuse { ticket: self.ticket, refusal },
+                    Some(refusal) => Command::Refuse { ticket: self.ticket, user: caller.user, refusal },
                     None => Command::Change { caller, ticket: Some(self.ticket), change: change.clone() },
                 };
                 match self.apply(command) {
