@@ -12,13 +12,15 @@ use crate::rig::{Rig, parse};
 
 const ROLES: [&str; 7] = ["viewer", "producer", "worker", "planner", "operator", "admin", "monitor"];
 
-fn ask(rig: &mut Rig, user: &str, name: &str, fields: Value) -> Result<(), Refusal> {
+pub fn request(name: &str, fields: Value) -> Request {
     let kinds = [("change", Change::NAMES), ("query", Query::NAMES), ("probe", Probe::NAMES)];
     let (kind, _) = kinds.into_iter().find(|(_, names)| names.contains(&name)).unwrap();
+    serde_json::from_value(json!({ kind: { name: fields } })).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+fn ask(rig: &mut Rig, user: &str, name: &str, fields: Value) -> Result<(), Refusal> {
     rig.user = parse(user);
-    let request =
-        serde_json::from_value(json!({ kind: { name: fields } })).unwrap_or_else(|error| panic!("{name}: {error}"));
-    let reply = rig.request(request);
+    let reply = rig.request(request(name, fields));
     while rig.tick() {}
     reply.map(drop)
 }
@@ -48,7 +50,7 @@ fn assert_denied(result: Result<(), Refusal>, cause: &str) {
 }
 
 /// A node, and client shop with a user for each role, named `the-ROLE`. Client other has an admin, `stranger`.
-fn shop() -> Rig {
+pub fn shop() -> Rig {
     let mut rig = Rig::new();
     rig.start(&parse("n1"), 4, 4);
     grant(&mut rig, "the-monitor", "monitor", json!({}));
@@ -63,7 +65,7 @@ fn shop() -> Rig {
 }
 
 /// Operations that take the same fields, and those fields.
-fn samples() -> Vec<(&'static str, Value)> {
+pub fn samples() -> Vec<(&'static str, Value)> {
     let unit = Unit { calls: vec![Call { function: parse("f"), payload: Payload::NULL }], ..Unit::default() };
     let groups = [
         (

@@ -5,6 +5,7 @@ mod access;
 mod bounds;
 mod exchange;
 mod format;
+mod fuzz;
 mod job_verbs;
 mod rig;
 mod roster;
