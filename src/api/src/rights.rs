@@ -11,7 +11,8 @@ use crate::{Name, Pattern};
 keywords!(
     /// A right, or a role, which stands for several.
     "kebab-case" Right {
-        View, Send, Raise, Serve, Pull, ReadPayloads, Operate, Plan, Release, Modify, ReadLogs, ReadSpool, ActAs, RunCommand, Configure, Audit,
+        View, Send, Raise, Serve, Pull, ReadPayloads, Operate,
+        Plan, Release, Modify, ReadLogs, ReadSpool, ActAs, RunCommand, Configure, Audit,
         Viewer, Producer, Worker, Planner, Operator, Admin, Monitor,
     }
 );
@@ -40,14 +41,14 @@ macro_rules! scope {
     ($($(#[$doc:meta])* $field:ident,)*) => {
         /// Patterns that narrow a grant, where none means all. For a request, they are what it touches.
         #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[cfg_attr(feature = "clap", derive(clap::Args))]
-pub struct Scope {
+        #[serde(deny_unknown_fields)]
+        #[cfg_attr(feature = "clap", derive(clap::Args))]
+        pub struct Scope {
             $(
                 $(#[$doc])*
                 #[cfg_attr(feature = "clap", arg(long, value_name = "PATTERN"))]
                 #[serde(default, skip_serializing_if = "Option::is_none")]
-pub $field: Option<Pattern>,
+                pub $field: Option<Pattern>,
             )*
         }
 

@@ -64,11 +64,11 @@ macro_rules! over_jobs {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct $name {
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
             pub pattern: Pattern,
             #[serde(default, skip_serializing_if = "Option::is_none")]
-pub from: Option<Name>,
+            pub from: Option<Name>,
         }
 
         impl $name {

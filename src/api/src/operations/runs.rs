@@ -55,9 +55,9 @@ macro_rules! on_a_run {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {$(
         $(#[$doc])*
         #[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[cfg_attr(feature = "clap", derive(clap::Args))]
-pub struct $name {
+        #[serde(deny_unknown_fields)]
+        #[cfg_attr(feature = "clap", derive(clap::Args))]
+        pub struct $name {
             pub id: RunId,
             $($fields)*
         }
@@ -78,18 +78,18 @@ on_a_run! {
     RestartRun {
         /// The step to go on from, by name or number [default: the one that failed]
         #[cfg_attr(feature = "clap", arg(long, value_name = "STEP"))]
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub from: Option<Name>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub from: Option<Name>,
         /// Use the job's definition as it is now, not as it was when the run came due
         #[cfg_attr(feature = "clap", arg(long))]
-#[serde(default, skip_serializing_if = "is_default")]
-pub current: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub current: bool,
     }
     /// Counts a CANCELED run as FINISHED, and reopens the runs that were canceled because of it.
     AcceptRun {
         /// For whoever reads its log
         #[cfg_attr(feature = "clap", arg(long, value_name = "TEXT"))]
-pub reason: String,
+        pub reason: String,
     }
     /// Pauses an active run, so that a debugger can attach.
     CaptureRun {}
@@ -99,18 +99,18 @@ pub reason: String,
     ArchiveRun {
         /// Take that back
         #[cfg_attr(feature = "clap", arg(long))]
-#[serde(default, skip_serializing_if = "is_default")]
-pub undo: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        pub undo: bool,
     }
     /// Hands a run's spool to an external command, in a run of its own.
     PrintSpool {
         /// It gets the spool on stdin
         #[cfg_attr(feature = "clap", arg(long, value_name = "NAME"))]
-pub command: Name,
+        pub command: Name,
         /// Only this step's, by name or number
         #[cfg_attr(feature = "clap", arg(long))]
-#[serde(default, skip_serializing_if = "Option::is_none")]
-pub step: Option<Name>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub step: Option<Name>,
     }
 }
 

@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use quorun_api::ShowCluster;
 use quorun_sdk::{Connection, Profile, Worker};
 use rustix::time::{ClockId, clock_gettime};
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdout, Command};
@@ -51,14 +52,17 @@ impl Mark {
 pub struct Running {
     _process: Child,
     marks: BufReader<ChildStdout>,
+    _profile: NamedTempFile,
 }
 
 /// Returns once the worker is attached to every living node.
 pub async fn start(profile: &Profile, quorun: &Connection) -> Result<Running> {
     let before = quorun.call(ShowCluster {}).await?.nodes;
     let mut command = Command::new(std::env::current_exe()?);
-    command.arg("bench-worker").env_remove("QUORUN_PROFILE").env("QUORUN_CLIENT", &**quorun.client());
-    command.env("QUORUN_ADDRESS", profile.addresses.join(",")).env("QUORUN_TOKEN", &profile.token);
+    // Only its owner can read it.
+    let file = NamedTempFile::new()?;
+    std::fs::write(&file, toml::to_string(profile)?)?;
+    command.arg("bench-worker").env("QUORUN_PROFILE", file.path()).env("QUORUN_CLIENT", &**quorun.client());
     let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     for _ in 0..100 {
         let now = quorun.call(ShowCluster {}).await?.nodes;
@@ -68,7 +72,7 @@ pub async fn start(profile: &Profile, quorun: &Connection) -> Result<Running> {
         ensure!(process.try_wait()?.is_none(), "the benchmark's worker has ended");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    Ok(Running { marks: BufReader::new(process.stdout.take().context("no pipe")?), _process: process })
+    Ok(Running { marks: BufReader::new(process.stdout.take().context("no pipe")?), _process: process, _profile: file })
 }
 
 impl Running {

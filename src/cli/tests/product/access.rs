@@ -89,6 +89,7 @@ fn another_tls_library_and_another_cluster_accept_the_built_in_certificates() {
     near.ok("send f --queue Q --to far");
     eventually("it has arrived", || far.json("queue list")[0]["depth"] == 1);
 
+    far.ok("bench ordered --seconds 1");
     far.write("ca.pem", far.profile().tls.unwrap().ca);
     let script = "import ssl, sys, urllib.request as u; print(u.urlopen(sys.argv[1], context=ssl.create_default_context(cafile=sys.argv[2])).read())";
     let mut python = Command::new("python3");

@@ -39,16 +39,22 @@ const ALL: Pattern = Pattern::ALL;
 needs! {
     ShowSelf, ShowCluster, ListClients => |_, r| r.need_some();
     CreateClient, DeleteClient, SetQuota => |_, r| r.need_cluster("clients and quotas");
-    GrantRight, RevokeRight, DeleteUser, ListUsers, CreateToken, RevokeToken, ListTokens => |_, r| r.need_cluster("users and tokens");
-    AddNode, PromoteNode, RemoveNode, ReplaceNode, DrainNode, SwitchMode, VerifyCluster, ListSystemLog => |_, r| r.need_cluster("nodes, their modes and their log");
+    GrantRight, RevokeRight, DeleteUser, ListUsers, CreateToken, RevokeToken, ListTokens
+        => |_, r| r.need_cluster("users and tokens");
+    AddNode, PromoteNode, RemoveNode, ReplaceNode, DrainNode, SwitchMode, VerifyCluster, ListSystemLog
+        => |_, r| r.need_cluster("nodes, their modes and their log");
     BeginBackup, ResumeCluster => |_, r| r.need_cluster("backups");
     SubmitJob => |_, r| r.need_cluster("external programs");
     TestDestination => |_, r| r.need_cluster("destinations");
     ListAudit => |_, r| r.need(Audit, Scope::whole());
 
     Apply => |it, r| r.applies(it);
-    ListDefinitions => |it, r| r.need(View, if it.kind == DefinitionKind::Job { jobs(ALL) } else { Scope::ANY }).and(r.reads_data_of(it.kind));
-    ShowDefinition => |it, r| r.need(View, if it.key.kind == DefinitionKind::Job { jobs(it.key.name.parse().unwrap_or(ALL)) } else { Scope::ANY }).and(r.reads_data_of(it.key.kind));
+    ListDefinitions
+        => |it, r| r.need(View, if it.kind == DefinitionKind::Job { jobs(ALL) } else { Scope::ANY })
+            .and(r.reads_data_of(it.kind));
+    ShowDefinition
+        => |it, r| r.need(View, if it.key.kind == DefinitionKind::Job { jobs(it.key.name.parse().unwrap_or(ALL)) } else { Scope::ANY })
+            .and(r.reads_data_of(it.key.kind));
     ShowMode, ListRaised, ListDestinations, ShowPeriodic, ListPeriodic => |_, r| r.need(View, Scope::ANY);
     ListWork => |_, r| r.need(View, queues(ALL).jobs(ALL));
 
@@ -66,7 +72,8 @@ needs! {
     ListStops, ListTids => |_, r| r.need(View, queues(ALL));
     ListUnits => |it, r| r.need(if it.calls { ReadPayloads } else { View }, queues(&it.pattern));
     ShowUnit, TraceUnit => |it, r| r.on_unit(View, &it.tid);
-    StopQueues, RestartQueues, ActivateQueues, RetryQueues, ParkFailed, RestoreParked, DeleteQueues => |it, r| r.need(Operate, queues(&it.pattern));
+    StopQueues, RestartQueues, ActivateQueues, RetryQueues, ParkFailed, RestoreParked, DeleteQueues
+        => |it, r| r.need(Operate, queues(&it.pattern));
     AwaitSweep => |_, r| r.need(Operate, Scope::ANY);
     SwitchScheduler => |_, r| r.need(Operate, queues(ALL));
     DeleteUnit, ParkUnit, RestoreUnit, RetryUnit, EndHold => |it, r| r.on_unit(Operate, &it.tid);
@@ -74,7 +81,9 @@ needs! {
     EndEdit => |it, r| r.holds(it.fence).and_then(|()| r.edits(it));
     PullUnits => |it, r| r.need(Pull, queues(&it.queue));
     ReadPull, EndPull, RenewClaim, WriteStep, PassCheckpoint, AwaitCancel, AwaitTasks => |it, r| r.holds(it.fence);
-    StartTasks => |it, r| r.holds(it.fence).and_then(|()| it.calls.iter().try_for_each(|call| r.need(Send, Scope::ANY.functions(&call.function))));
+    StartTasks
+        => |it, r| r.holds(it.fence)
+            .and_then(|()| it.calls.iter().try_for_each(|call| r.need(Send, Scope::ANY.functions(&call.function))));
 
     RaiseEvent => |_, r| r.need(Raise, Scope::ANY);
     ListJobs => |it, r| r.need(View, jobs(&it.pattern));
@@ -90,8 +99,13 @@ needs! {
     PrintSpool => |it, r| r.need(ReadSpool, r.run(it.id)).and(r.need(RunCommand, Scope::ANY.commands(&it.command)));
     CancelRun, CaptureRun, ResumeRun, ArchiveRun => |it, r| r.on_run(it.id);
     AcceptRun => |it, r| r.need(Release, r.run(it.id)).and(r.on_run(it.id));
-    RestartRun => |it, r| r.need(Release, r.run(it.id)).and(r.on_run(it.id)).and_then(|()| r.run(it.id).jobs.iter().filter(|_| it.current).try_for_each(|job| r.on_jobs(job)));
-    DeleteRuns => |it, r| r.need_one([Plan, Modify], Scope::ANY).and_then(|()| it.ids.iter().take(limits::DELETED_RUNS.most).try_for_each(|id| r.on_run(*id)));
+    RestartRun
+        => |it, r| r.need(Release, r.run(it.id))
+            .and(r.on_run(it.id))
+            .and_then(|()| r.run(it.id).jobs.iter().filter(|_| it.current).try_for_each(|job| r.on_jobs(job)));
+    DeleteRuns
+        => |it, r| r.need_one([Plan, Modify], Scope::ANY)
+            .and_then(|()| it.ids.iter().take(limits::DELETED_RUNS.most).try_for_each(|id| r.on_run(*id)));
 }
 
 impl Guarded for Offer {

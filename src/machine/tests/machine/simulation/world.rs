@@ -23,6 +23,7 @@ pub struct World {
     pub random: fastrand::Rng,
     pub work: BTreeMap<Fence, Work>,
     runs_started: BTreeSet<RunId>,
+    drained: BTreeSet<Name>,
 }
 
 /// Something that was handed out, as its holder sees it.
@@ -53,8 +54,9 @@ impl Work {
 
 impl World {
     pub fn new(seed: u64) -> Self {
-        let (model, work, runs_started) = Default::default();
-        let mut world = Self { rig: Rig::new(), model, random: fastrand::Rng::with_seed(seed), work, runs_started };
+        let (model, work, runs_started, drained) = Default::default();
+        let mut world =
+            Self { rig: Rig::new(), model, random: fastrand::Rng::with_seed(seed), work, runs_started, drained };
         CLIENTS[1..].iter().for_each(|name| world.rig.call(CreateClient { name: parse(name) }).unwrap());
         NODES.iter().for_each(|node| world.restart(&parse(node)));
         let pair = Group { name: parse("pair"), nodes: NODES[1..].iter().map(parse).collect() };
@@ -107,7 +109,8 @@ impl World {
         match self.random.u32(..100) {
             0..12 => self.send(),
             12..52 => self.finish_something(false),
-            52..70 => self.pass_time(),
+            52..69 => self.pass_time(),
+            69 => self.switch_draining(node),
             70..85 => self.operate(),
             85..88 => self.resend_something(),
             88..90 => self.submit(),
@@ -124,6 +127,12 @@ impl World {
         }
         self.observe();
         self.model.compare(&mut self.rig);
+    }
+
+    fn switch_draining(&mut self, name: Name) {
+        let undo = self.drained.remove(&name);
+        self.drained.extend((!undo).then(|| name.clone()));
+        self.rig.call(DrainNode { name, undo }).unwrap();
     }
 
     fn restart(&mut self, node: &Name) {
@@ -229,6 +238,7 @@ impl World {
             if self.work.contains_key(&assignment.fence()) {
                 continue;
             }
+            assert!(!self.drained.contains(&holder.node), "{} gets work while it drains", holder.node);
             match &assignment {
                 Assignment::Program(program) => {
                     assert!(self.runs_started.insert(program.run.id), "run {} starts twice", program.run.id)
@@ -275,6 +285,7 @@ impl World {
 
     /// Nothing sticks: with every node back and an operator who frees all queues, all work gets done.
     pub fn heal_and_drain(&mut self) {
+        self.drained.clone().into_iter().for_each(|node| self.switch_draining(node));
         for node in NODES.map(parse) {
             self.rig.nodes.get_mut(&node).unwrap().up = true;
             self.attach(&node, WORKERS.collect());
