@@ -112,7 +112,10 @@ pub async fn await_healthy(quorun: &Connection, wait: Duration) -> Result<Cluste
         let dead = output::joined(status.nodes.iter().filter(|node| !is_up(node)).map(|node| &node.name), ", ");
         match status.leader {
             None => Refusal::unavailable(format!("after {}, there is no leader", Span::from(wait))),
-            Some(_) => Refusal::not_yet(format!("after {}, these nodes are not alive: {dead}", Span::from(wait))),
+            Some(_) => Refusal::not_yet(format!(
+                "after {}, these nodes are not alive, or are joining, leaving or stopping: {dead}",
+                Span::from(wait)
+            )),
         }
     })
 }

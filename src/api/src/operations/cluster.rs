@@ -37,7 +37,7 @@ pub struct NodeInfo {
     pub workers: usize,
 }
 
-crate::keyword::keywords!("lowercase" Pending { Joining, Promotion, Leaving });
+crate::keyword::keywords!("lowercase" Pending { Joining, Promotion, Leaving, Stopping });
 
 /// Of a node's work processes of one kind.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -87,7 +87,8 @@ fn a_node_that_drains_or_stops_finishes_its_run_and_takes_no_other() {
     cluster.ok(&format!("node drain n{leader} --undo"));
     cluster.await_run(&next, "ACTIVE");
     cluster.signal(leader, Signal::TERM);
-    eventually("it drains", || cluster.json("cluster status")["nodes"][leader]["draining"] == true);
+    eventually("it stops", || cluster.json("cluster status")["nodes"][leader]["pending"] == "stopping");
+    cluster.fails("cluster status --wait 1s", 1, &format!("n{leader}"));
     cluster.write("go", "");
     assert_eq!(cluster.await_exit(leader), Some(0));
     cluster.await_run(&next, "FINISHED");

@@ -214,7 +214,11 @@ pub fn info(state: &State, name: &Name, address: &str) -> NodeInfo {
         alive: living.is_some(),
         voter: node.is_some_and(|node| node.renewal.voter),
         draining: node.is_some_and(|node| node.is_draining(state)),
-        pending: state.plans.get(name).map(|plan| plan.pending(node)),
+        pending: state
+            .plans
+            .get(name)
+            .map(|plan| plan.pending(node))
+            .or(living.filter(|node| node.renewal.stopping).map(|_| quorun_api::Pending::Stopping)),
         disk_is_low: living.is_some_and(|node| node.renewal.disk_is_low),
         clock_skew: living.map_or(0, |node| node.skew),
         dialog: usage(Mode::Dialog),
