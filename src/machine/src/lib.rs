@@ -87,10 +87,7 @@ impl Machine {
 
     /// The nodes that are to join, with their addresses.
     pub fn invited(&self) -> impl Iterator<Item = (&Name, &String)> {
-        self.state
-            .plans
-            .iter()
-            .filter_map(|(name, plan)| if let Plan::Join { address, .. } = plan { Some((name, address)) } else { None })
+        cluster::roster::invited(&self.state)
     }
 
     pub fn holds_work(&self, node: &Name) -> bool {

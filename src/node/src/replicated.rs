@@ -14,7 +14,7 @@ use quorun_api::encoding::{decode, encode};
 use quorun_api::planning::Question;
 use quorun_api::{Name, Refusal, RefusalKind, Time, WorkerId};
 use quorun_machine::{Command, Holder, Leader, Machine, Reply, Rows, Stamp, Store, Tick, Wakeup, Write};
-use quorun_replica::{Batch, Ended, Member, Priority, Replica, Settings, Source, StateDb, Unavailable};
+use quorun_replica::{Batch, Member, Priority, Replica, Settings, Source, StateDb, Unavailable};
 use tokio::sync::Notify;
 
 use crate::config::{self, Config};
@@ -44,7 +44,14 @@ pub enum Listener {
 }
 
 /// Longer than a leader waits before it calls a member again: on one host, and on another that has been down.
-const ALONE_AFTER: [Duration; 2] = [Duration::from_millis(700), Duration::from_secs(5)];
+fn alone_after(config: &Config) -> Result<Duration> {
+    let is_loopback = config.me()?.address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback());
+    Ok(match (config.is_new, is_loopback) {
+        (true, _) => Duration::ZERO,
+        (false, true) => Duration::from_millis(700),
+        (false, false) => Duration::from_secs(5),
+    })
+}
 
 fn settings(config: &Config) -> Result<Settings> {
     let member = |node: &config::Member| Member { name: node.name.to_string(), address: node.address.clone() };
@@ -52,13 +59,7 @@ fn settings(config: &Config) -> Result<Settings> {
         cluster: config.cluster(),
         me: member(config.me()?),
         founders: config.nodes.iter().map(member).collect(),
-        alone_after: if config.is_new {
-            Duration::ZERO
-        } else {
-            ALONE_AFTER[usize::from(
-                !config.me()?.address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback()),
-            )]
-        },
+        alone_after: alone_after(config)?,
         folder: config.data.clone(),
         secret: config.peer_secret.clone(),
         trust: crate::certificates::trust(config)?,
@@ -99,7 +100,7 @@ impl Replicated {
     }
 
     pub async fn run(self) -> Result<()> {
-        let Ended::Removed = self.replica.run().await?;
+        self.replica.run().await?;
         tracing::warn!(
             "node {} has been removed from the cluster, and stops; its data folder is of no more use",
             self.name

@@ -73,11 +73,6 @@ pub enum Unavailable {
     Busy,
 }
 
-/// How a member ends when nothing is wrong.
-pub enum Ended {
-    Removed,
-}
-
 /// Each member's hash of its state at one log index.
 pub struct Comparison {
     pub index: u64,
@@ -144,8 +139,8 @@ impl<M: Machine> Replica<M> {
         })
     }
 
-    /// Runs until the member must stop, and says why. A storage fault is such a reason.
-    pub async fn run(&self) -> io::Result<Ended> {
+    /// Runs until the member has been removed, or with an error, until it must stop. A storage fault is such a reason.
+    pub async fn run(&self) -> io::Result<()> {
         let stopped = tokio::select! {
             never = self.propose_forever() => match never {},
             error = self.reclaim_disk_forever() => return Err(error),

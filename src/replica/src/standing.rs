@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::types::LogId;
-use crate::{Ended, Machine, Member, MemberId, Replica};
+use crate::{Machine, Member, MemberId, Replica};
 
 const ASK_EVERY: Duration = Duration::from_millis(50);
 /// Entries are applied all the time, so a member that has had none for this long asks around.
@@ -54,7 +54,8 @@ impl<M: Machine> Replica<M> {
         member == self.id
     }
 
-    pub(crate) async fn keep_standing(&self) -> io::Result<Ended> {
+    /// Returns once the member has been removed.
+    pub(crate) async fn keep_standing(&self) -> io::Result<()> {
         let (started, mut was_member, mut is_mistaken, mut applied) = (Instant::now(), false, false, None);
         let mut untold_since: Option<Instant> = None;
         loop {
@@ -85,7 +86,7 @@ impl<M: Machine> Replica<M> {
                     self.emptied()
                 )));
             } else if was_member && is_stalled && self.is_removed(&own).await {
-                return Ok(Ended::Removed);
+                return Ok(());
             } else {
                 listed.is_none().then(|| "it is catching up, or has been removed; a removed node needs an empty data folder to be added again".to_owned())
             };

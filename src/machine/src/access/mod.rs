@@ -99,9 +99,9 @@ impl<'a> Rights<'a> {
         )))
     }
 
-    /// Either will do.
-    fn need_one(self, rights: [Right; 2], scope: Scope) -> Permit {
-        if self.has(rights[1], &scope) { Ok(()) } else { self.need(rights[0], scope) }
+    /// Any will do. A refusal names the first.
+    fn need_one<const N: usize>(self, rights: [Right; N], scope: Scope) -> Permit {
+        if rights[1..].iter().any(|right| self.has(*right, &scope)) { Ok(()) } else { self.need(rights[0], scope) }
     }
 
     /// For what reaches the hosts, or holds for all clients.

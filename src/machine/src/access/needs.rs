@@ -48,7 +48,8 @@ needs! {
     TestDestination => |_, r| r.need_cluster("destinations");
     ListAudit => |_, r| r.need(Audit, Scope::whole());
 
-    Apply => |it, r| r.applies(it);
+    // What it changes is checked once that is known, by `Rights::defines`.
+    Apply => |_, r| r.need_one([Plan, Configure, Modify], Scope::ANY);
     ListDefinitions
         => |it, r| r.need(View, if it.kind == DefinitionKind::Job { jobs(ALL) } else { Scope::ANY })
             .and(r.reads_data_of(it.kind));
@@ -183,9 +184,7 @@ impl Rights<'_> {
             .get(&fence)
             .filter(|claim| crate::outbound::sides::owner(self.state, claim.client) == self.owner());
         let Some(claim) = claim else {
-            return self
-                .need_one([Serve, Pull], Scope::ANY)
-                .or_else(|denied| self.need(Operate, Scope::ANY).or(Err(denied)));
+            return self.need_one([Serve, Pull, Operate], Scope::ANY);
         };
         let serves = |function: &Name| self.need(Serve, Scope::ANY.functions(function));
         let unit = |id| self.state.units.get(claim.client, id);

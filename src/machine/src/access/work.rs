@@ -1,7 +1,7 @@
 //! The rights behind work that runs later: checked when it is defined, and again when it starts.
 
 use quorun_api::Right::*;
-use quorun_api::{Apply, Definition, DefinitionKey, DefinitionKind, Job, Name, Outcome, Pattern, Refusal, Scope, Step};
+use quorun_api::{Definition, DefinitionKey, DefinitionKind, Job, Name, Outcome, Pattern, Refusal, Scope, Step};
 
 use super::needs::jobs;
 use super::{Permit, Rights};
@@ -11,11 +11,6 @@ use crate::queues::units::StoredUnit;
 use crate::state::State;
 
 impl Rights<'_> {
-    /// What it changes is checked once that is known, by [`Rights::defines`].
-    pub(super) fn applies(self, _: &Apply) -> Permit {
-        self.need_one([Plan, Configure], Scope::ANY).or_else(|denied| self.need(Modify, Scope::ANY).or(Err(denied)))
-    }
-
     /// `new` is None for what is removed.
     pub fn defines(self, key: &DefinitionKey, new: Option<&Definition>) -> Permit {
         use DefinitionKind as Kind;

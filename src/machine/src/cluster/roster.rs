@@ -36,7 +36,12 @@ impl Plan {
 /// off may still be running its claims, so its successor waits until those have run out.
 pub fn due(state: &State) -> Vec<(Name, Plan)> {
     let waits = |name: &Name, plan: &Plan| {
-        nodes::holds_work(state, name) && state.nodes.get(name).is_some_and(|node| node.alive) == (*plan == Plan::Leave)
+        let is_alive = state.nodes.get(name).is_some_and(|node| node.alive);
+        nodes::holds_work(state, name)
+            && match plan {
+                Plan::Leave => is_alive,
+                Plan::Join { .. } => !is_alive,
+            }
     };
     state
         .plans
@@ -44,6 +49,14 @@ pub fn due(state: &State) -> Vec<(Name, Plan)> {
         .filter(|(name, plan)| !waits(name, plan))
         .map(|(name, plan)| (name.clone(), plan.clone()))
         .collect()
+}
+
+/// The nodes that are to join, with their addresses.
+pub fn invited(state: &State) -> impl Iterator<Item = (&Name, &String)> {
+    state
+        .plans
+        .iter()
+        .filter_map(|(name, plan)| if let Plan::Join { address, .. } = plan { Some((name, address)) } else { None })
 }
 
 pub fn settled(state: &mut State, name: Name, plan: Plan) {
@@ -75,11 +88,7 @@ fn known<'a>(state: &'a State, name: &Name) -> Result<&'a Node, Refusal> {
 fn check_free(state: &State, name: &Name, address: &str) -> Result<(), Refusal> {
     split_address(address)?;
     limits::NAME_BYTES.check(address.len())?;
-    let planned = state
-        .plans
-        .iter()
-        .filter_map(|(name, plan)| if let Plan::Join { address, .. } = plan { Some((name, address)) } else { None });
-    let mut all = state.nodes.iter().map(|(name, node)| (name, &node.renewal.address)).chain(planned);
+    let mut all = state.nodes.iter().map(|(name, node)| (name, &node.renewal.address)).chain(invited(state));
     let other = all.find(|(other, taken)| *other != name && *taken == address);
     other.map_or(Ok(()), |(other, _)| Err(Refusal::conflict(format!("node {other} has the address {address}"))))
 }
