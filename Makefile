@@ -1,7 +1,7 @@
 .PHONY: run test lint build setup
 
 run: build
-	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo.sh
+	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
 
 build: setup
 	cargo build --locked --release --workspace
@@ -13,8 +13,9 @@ test: .venv/installed
 lint: setup .venv/installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	.venv/bin/ruff check --line-length 120 src bench
-	.venv/bin/mypy --strict --cache-dir target/mypy bench
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy --strict --cache-dir target/mypy bench docs grafana scripts
 
 setup:
 	@scripts/setup.sh

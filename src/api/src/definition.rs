@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use smol_str::SmolStr;
 
@@ -15,7 +16,7 @@ use crate::{
 /// Each kind of definition: its name, its type, and how to get its key.
 macro_rules! definitions {
     ($($kind:ident($type:ty): $key:expr,)*) => {
-        #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, strum::EnumTryAs)]
+        #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::EnumTryAs)]
         #[serde(rename_all = "snake_case")]
         pub enum Definition {
             $($kind($type),)*
@@ -61,7 +62,7 @@ definitions! {
 }
 
 /// Names a definition within its client.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DefinitionKey {
     pub kind: DefinitionKind,
@@ -133,7 +134,7 @@ impl From<Job> for Definition {
 }
 
 /// A named set of nodes, for all clients.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Group {
@@ -162,7 +163,7 @@ impl Group {
 keywords!("lowercase" Keep { Errors, All, None });
 
 /// A client's own settings.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Settings {

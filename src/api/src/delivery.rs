@@ -1,5 +1,6 @@
 //! What a handler gets, and what it answers.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -12,7 +13,7 @@ use crate::{
 pub type Fence = u64;
 
 /// One attempt at one unit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Delivery {
     pub client: Name,
     pub tid: Tid,
@@ -30,7 +31,7 @@ pub struct Delivery {
 }
 
 /// The run that a step or a task belongs to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunContext {
     pub id: RunId,
@@ -77,14 +78,14 @@ impl Delivery {
 }
 
 /// A unit's place in a queue. Sequence numbers rise, with gaps.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Place {
     pub name: QueueName,
     pub sequence: u64,
 }
 
 /// The units that a work process has in hand, in order, and the terms on which it runs them.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub fence: Fence,
     pub deliveries: Vec<Delivery>,
@@ -99,7 +100,7 @@ pub struct Task {
 }
 
 /// How a task ended.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Outcome {
     pub fence: Fence,
@@ -143,7 +144,7 @@ impl Outcome {
 }
 
 /// Why an attempt did not finish its unit.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Failure {
     pub kind: FailureKind,
@@ -153,7 +154,7 @@ pub struct Failure {
     pub retry_after: Span,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
     /// ARETRY: retried.
@@ -246,7 +247,7 @@ impl FailureKind {
 pub type WorkerId = u64;
 
 /// What a worker offers to each node that it attaches to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Offer {
     pub worker: WorkerId,
@@ -254,4 +255,17 @@ pub struct Offer {
     pub functions: Vec<Pattern>,
     /// Tasks at once, over all nodes. A worker that is stopping offers 0.
     pub concurrency: u32,
+}
+
+/// A node's answer to a worker's poll.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Polled {
+    pub tasks: Vec<Task>,
+    /// All the worker's claims on this node. It must cancel any other that it got from here.
+    pub held: Vec<Fence>,
+    /// Those of them that should stop. It cancels each that has not, after [`CANCEL_GRACE`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopping: Vec<Fence>,
+    /// The lease on those counts from this many milliseconds after the poll arrived. It is often negative.
+    pub lease_offset: i64,
 }

@@ -1,5 +1,6 @@
 //! Where outbound queues send their units.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{encode, is_default};
@@ -7,7 +8,7 @@ use crate::keyword::keywords;
 use crate::{Name, Pattern, Refusal, Registration, Secret, Size, Span, Target, check_mail_address, limits};
 
 /// Has outbound queues of its own. They work as inbound ones do, with the destination as their one handler.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Destination {
     pub name: Name,
@@ -19,7 +20,7 @@ pub struct Destination {
     pub target: Target,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Terms {
@@ -54,7 +55,7 @@ pub struct Terms {
 }
 
 /// A client of another quorun cluster, or of this one.
-#[derive(Debug, Clone, Hash, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Hash, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Remote {
     /// Only these are used, whatever addresses that cluster has for itself.
@@ -67,7 +68,7 @@ pub struct Remote {
 }
 
 /// An SMTP server. It takes units that hold a [`Mail`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mailer {
     /// `smtps://HOST` for TLS, `smtp://HOST` for STARTTLS, or `smtp://HOST?tls=none` for a relay that is trusted.

@@ -5,12 +5,13 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Mailer, Name, Pattern, Refusal, Remote, limits};
 
 /// Runs the functions that match its patterns. Workers need no definition: they offer their functions themselves.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Handler {
     pub name: Name,
@@ -18,7 +19,7 @@ pub struct Handler {
     pub target: Target,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Target {
     /// A program and its arguments, run with no shell. It gets the delivery on stdin.
@@ -31,7 +32,7 @@ pub enum Target {
 }
 
 /// Gets each delivery as the body of a POST, signed as Standard Webhooks specifies.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Endpoint {
     pub url: String,
@@ -43,7 +44,7 @@ pub struct Endpoint {
 }
 
 /// Text that is stored and used, and never shown again.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {

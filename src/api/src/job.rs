@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::{encode, is_default};
@@ -12,7 +13,7 @@ keywords!(#[derive(Default)] "UPPERCASE" Class { A, B, #[default] C });
 keywords!("lowercase" Overlap { Skip, Queue, Allow });
 keywords!(#[derive(Default)] "lowercase" CatchUp { #[default] Once, All, None });
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Job {

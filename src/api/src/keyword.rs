@@ -36,6 +36,17 @@ macro_rules! keywords {
         }
 
         $crate::keyword::as_text!($name);
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                let names: Vec<_> = <Self as strum::VariantArray>::VARIANTS.iter().map(Self::as_ref).collect();
+                schemars::json_schema!({ "type": "string", "enum": names })
+            }
+        }
     };
 }
 

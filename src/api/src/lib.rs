@@ -23,6 +23,7 @@ pub mod planning;
 mod refusal;
 mod registration;
 mod rights;
+mod schemas;
 mod start;
 mod step;
 mod time;

@@ -31,6 +31,7 @@ pub const REASON_BYTES: Limit = Limit { most: 1_000, what: "bytes in a reason or
 pub const CONFIRMED_TIDS: Limit = Limit { most: 10_000, what: "TIDs in a confirm" };
 pub const USERS: Limit = Limit { most: 10_000, what: "users" };
 pub const TOKENS: Limit = Limit { most: 10_000, what: "tokens" };
+pub const SESSIONS: Limit = Limit { most: 100, what: "sessions and links of a user" };
 pub const GRANTS: Limit = Limit { most: 100, what: "grants for a user" };
 pub const NODES: Limit = Limit { most: 100, what: "nodes" };
 pub const PAGE_ROWS: Limit = Limit { most: 1_000, what: "rows in a page" };

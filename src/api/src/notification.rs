@@ -1,5 +1,6 @@
 //! What a job tells the world, by mail or webhook.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -16,7 +17,7 @@ keywords!("lowercase" Occasion {
 });
 
 /// A destination, and if that is an SMTP server, the addresses.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
     pub to: Name,
@@ -48,7 +49,7 @@ impl std::str::FromStr for Notify {
 }
 
 /// The data of the call [`Name::NOTIFICATION`], which a destination that is no SMTP server gets.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Notification {
     pub occasion: Occasion,
     pub client: Name,
@@ -58,7 +59,7 @@ pub struct Notification {
 }
 
 /// The data of a unit's first call, for an SMTP server. Each further call is an attachment, named by its function.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mail {
     pub to: Vec<String>,

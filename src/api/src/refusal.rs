@@ -1,12 +1,13 @@
 //! Why a request was not carried out.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::DefinitionKey;
 
 /// A refusal changes nothing, except that [`RefusalKind::Unavailable`] and [`RefusalKind::OutcomeUnknown`] leave
 /// open whether the request took effect.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub kind: RefusalKind,
@@ -19,7 +20,7 @@ pub struct Refusal {
     pub mistakes: Vec<(DefinitionKey, String)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RefusalKind {
     Invalid,

@@ -1,5 +1,6 @@
 //! Which queues run by themselves, and on what terms.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -21,7 +22,7 @@ keywords!(#[derive(Default)] "lowercase" OnExhausted {
 });
 
 /// Lets the queues that match a pattern run by themselves, and says how.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Registration {

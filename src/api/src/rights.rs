@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -40,7 +41,7 @@ impl Right {
 macro_rules! scope {
     ($($(#[$doc:meta])* $field:ident,)*) => {
         /// Patterns that narrow a grant, where none means all. For a request, they are what it touches.
-        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         #[cfg_attr(feature = "clap", derive(clap::Args))]
         pub struct Scope {
@@ -105,7 +106,7 @@ impl fmt::Display for Scope {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
     pub client: Name,
@@ -128,7 +129,7 @@ impl fmt::Display for Grant {
 }
 
 /// The most that a client may hold. None is no limit.
-#[derive(Debug, Clone, Default, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Quota {
@@ -159,7 +160,7 @@ pub struct Quota {
 }
 
 /// How to know a cluster's nodes. TLS is used for every address but loopback.
-#[derive(Debug, Clone, Hash, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Hash, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
     /// The certificates to trust, in PEM.

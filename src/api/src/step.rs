@@ -28,6 +28,7 @@ impl std::fmt::Display for Size {
         write!(f, "{}{unit}", self.0 / size)
     }
 }
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -44,7 +45,7 @@ keywords!("lowercase" LogSource {
 });
 
 /// A function, an external command or an external program.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Step {
@@ -72,6 +73,7 @@ pub struct Step {
     #[serde(default, skip_serializing_if = "is_default")]
     pub arguments: Vec<String>,
     /// The program and its arguments, or with --command, arguments to add. There is no shell
+    #[schemars(description = "The program and its arguments. There is no shell")]
     #[cfg_attr(feature = "clap", arg(last = true, value_name = "ARGV"))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub program: Vec<String>,
@@ -183,7 +185,7 @@ impl Step {
 }
 
 /// A program that an administrator lets jobs run by name.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExternalCommand {
     pub name: Name,

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::keyword::keywords;
@@ -14,7 +13,7 @@ use crate::{Name, QueueName, Refusal, Tid, Time, limits};
 
 /// JSON, kept as it was written, or bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(remote = "Self", rename_all = "snake_case")]
 pub enum Payload {
     Json(Bytes),
     Bytes(Bytes),
@@ -27,18 +26,6 @@ impl Payload {
         let json =
             serde_json::to_vec(data).map_err(|error| Refusal::invalid(format!("the data is not JSON: {error}")))?;
         Ok(Self::Json(json.into()))
-    }
-
-    /// From the two fields that carry a payload in JSON documents. With neither, it is JSON's `null`.
-    pub fn from_fields(data: Option<&RawValue>, base64: Option<&str>) -> Result<Self, Refusal> {
-        match (data, base64) {
-            (Some(_), Some(_)) => Err(Refusal::invalid("give either data or bytes, not both")),
-            (data, None) => Ok(Self::Json(Bytes::copy_from_slice(data.map_or("null", RawValue::get).as_bytes()))),
-            (None, Some(base64)) => match BASE64_STANDARD.decode(base64) {
-                Ok(bytes) => Ok(Self::Bytes(bytes.into())),
-                Err(error) => Err(Refusal::invalid(format!("bytes is not base64: {error}"))),
-            },
-        }
     }
 
     pub fn bytes(&self) -> &Bytes {
@@ -70,41 +57,6 @@ pub struct Call {
     pub payload: Payload,
 }
 
-/// How a call looks in JSON.
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct JsonCall<Data> {
-    function: Name,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Data>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    bytes: Option<String>,
-}
-
-impl Serialize for Call {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if !serializer.is_human_readable() {
-            return Call::serialize(self, serializer);
-        }
-        let (data, bytes) = match &self.payload {
-            Payload::Json(json) => (Some(serde_json::from_slice::<&RawValue>(json).map_err(ser::Error::custom)?), None),
-            Payload::Bytes(bytes) => (None, Some(BASE64_STANDARD.encode(bytes))),
-        };
-        JsonCall { function: self.function.clone(), data, bytes }.serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Call {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        if !deserializer.is_human_readable() {
-            return Call::deserialize(deserializer);
-        }
-        let JsonCall::<Box<RawValue>> { function, data, bytes } = JsonCall::deserialize(deserializer)?;
-        let payload = Payload::from_fields(data.as_deref(), bytes.as_deref()).map_err(de::Error::custom)?;
-        Ok(Self { function, payload })
-    }
-}
-
 keywords!("lowercase" NoSend {
     /// NOSENDS: it waits for `activate` or `restart`.
     S,
@@ -113,7 +65,7 @@ keywords!("lowercase" NoSend {
 });
 
 /// One of the places that a unit is sent to.
-#[derive(Debug, Clone, PartialOrd, Ord, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialOrd, Ord, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Receiver {
     pub to: Name,
@@ -133,7 +85,7 @@ impl std::str::FromStr for Receiver {
 
 /// One or more calls that a handler gets together.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct Unit {
     pub calls: Vec<Call>,
     /// With none, the unit runs in no order.

@@ -1,7 +1,7 @@
 //! `quorun dev`: a cluster on loopback, with no set-up. One node runs in this process, more in processes of their own.
 
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
@@ -38,7 +38,7 @@ impl Dev {
         let mut published = None;
         let result = tokio::select! {
             Err(error) = run_nodes(&files, is_new, ready) => Err(error),
-            Err(error) = self.announce(&files[0], is_ready, &mut published) => Err(error),
+            Err(error) = self.announce(is_ready, &mut published) => Err(error),
             () = stopped => Ok(()),
         };
         // Another `quorun dev` may have taken the place since.
@@ -67,15 +67,13 @@ impl Dev {
     }
 
     /// Once the cluster is up, makes its profile the default one, and says what to do next.
-    async fn announce(
-        &self,
-        first: &Path,
-        ready: oneshot::Receiver<()>,
-        published: &mut Option<(PathBuf, Vec<u8>)>,
-    ) -> Result<()> {
+    async fn announce(&self, ready: oneshot::Receiver<()>, published: &mut Option<(PathBuf, Vec<u8>)>) -> Result<()> {
         let Ok(()) = ready.await else { return Ok(()) };
         let own = std::path::absolute(setup::profile_file(&self.dir))?;
-        let status = cluster::await_healthy(&Connection::lazy(Profile::read(&own)?)?, START_WITHIN).await?;
+        let profile = Profile::read(&own)?;
+        let quorun = Connection::lazy(profile.clone())?;
+        let status = cluster::await_healthy(&quorun, START_WITHIN).await?;
+        let link = crate::console::Console::default().link(&quorun, &profile).await?;
         if let Some(file) = Profile::dev_file() {
             let profile = fs::read(&own)?;
             match setup::write_private(&file, &profile) {
@@ -89,7 +87,7 @@ impl Dev {
             output::joined(status.nodes.iter().map(|node| &node.address), ", ")
         );
         println!("  profile  {}", quoted(own.display()));
-        println!("  metrics  http://{}/metrics", Config::read(Some(first))?.http_listen()?);
+        println!("  console  {link}");
         println!("In another terminal, try: quorun job submit --wait -- uname -a");
         Ok(())
     }

@@ -6,6 +6,7 @@ mod bench;
 mod calendars;
 mod clients;
 mod cluster;
+mod console;
 mod definitions;
 mod destinations;
 mod dev;
@@ -139,6 +140,8 @@ enum Command {
     /// Name sets of nodes
     #[command(subcommand)]
     Group(groups::Verb),
+    /// Print a link that logs you in to the web console, once, within 15 minutes
+    Console(console::Console),
     /// Watch the nodes and their work processes
     Top(top::Top),
     /// Define, start, release and suspend jobs
@@ -222,6 +225,7 @@ impl Cli {
             Command::Tid(verb) => verb.run(&context.connect()?, output).await,
             Command::Scheduler(verb) => verb.run(&context.connect()?, output).await,
             Command::Group(verb) => verb.run(&context.connect()?, output).await,
+            Command::Console(console) => console.run(&context.connect()?, &context.profile()?, output).await,
             Command::Top(top) => top.run(&context.connect()?, output).await,
             Command::Job(verb) => verb.run(&context.connect()?, output).await,
             Command::Run(verb) => verb.run(&context.connect()?, output).await,

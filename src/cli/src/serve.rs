@@ -96,7 +96,11 @@ pub async fn run_node(config: Config, level: &str, ready: impl FnOnce(), stop: i
     // openraft reports each failed call to a node that is down, and tarpc each request.
     let filter = std::env::var("QUORUN_LOG").unwrap_or_else(|_| format!("{level},openraft=off,tarpc=off"));
     let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::new(filter)).with_writer(io::stderr);
-    logs.with_ansi(io::stderr().is_terminal()).with_target(false).init();
+    match std::env::var("QUORUN_LOG_FORMAT").unwrap_or_default().to_lowercase().as_str() {
+        "json" => logs.with_target(false).json().flatten_event(true).init(),
+        "text" | "" => logs.with_target(false).with_ansi(io::stderr().is_terminal()).init(),
+        other => anyhow::bail!("QUORUN_LOG_FORMAT is {other:?}, and must be text or json"),
+    }
 
     // A node that has lost one of its tasks must not go on as if it were whole.
     let print = std::panic::take_hook();

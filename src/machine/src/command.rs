@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use quorun_api::encoding::encode;
-use quorun_api::{Change, Fence, Name, Outcome, Refusal, Ticket, WorkerId};
+use quorun_api::{Caller, Change, Fence, Name, Outcome, Refusal, WorkerId};
 use serde::{Deserialize, Serialize};
 
 use crate::access::{self, audit, users};
+use crate::cluster::resends::Once;
 use crate::cluster::roster::Plan;
 use crate::cluster::{nodes, producers, roster, scheduler};
 use crate::jobs::{inside, log};
@@ -19,15 +20,6 @@ use crate::{Exit, Output, Renewal, Tick, operations};
 /// The encoded reply of an operation.
 pub type Reply = Result<Bytes, Refusal>;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Caller {
-    pub client: Name,
-    pub user: Name,
-    /// The destination whose outbound queues are meant.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub to: Option<Name>,
-}
-
 /// Every command is safe to propose again when its outcome is unknown.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,12 +29,12 @@ pub enum Command {
     Change {
         caller: Caller,
         /// None for one that is safe to repeat.
-        ticket: Option<Ticket>,
+        once: Option<Once>,
         change: Change,
     },
     /// Stands for a change that had to stay out of the log. A resend of one that got in has its first answer.
     Refuse {
-        ticket: Ticket,
+        once: Once,
         user: Name,
         refusal: Refusal,
     },
@@ -81,7 +73,7 @@ impl Command {
     pub(crate) fn apply(self, state: &mut State) -> Reply {
         match self {
             Self::OpenProducer(user) => return Ok(encode(&producers::open(state, user))),
-            Self::Change { caller, ticket, change } => {
+            Self::Change { caller, once, change } => {
                 let apply = |state: &mut State| {
                     let (name, detail) = (change.name(), audit::detail(state, &change));
                     let client = access::admit(state, &caller, name, &change).map(|actor| actor.client);
@@ -92,12 +84,12 @@ impl Command {
                     detail.into_iter().for_each(|detail| audit::record(state, &caller, name, detail, &reply));
                     reply
                 };
-                return match ticket {
-                    Some(ticket) => producers::once(state, ticket, &caller.user, apply),
+                return match once {
+                    Some(once) => once.apply(state, &caller.user, apply),
                     None => apply(state),
                 };
             }
-            Self::Refuse { ticket, user, refusal } => return producers::once(state, ticket, &user, |_| Err(refusal)),
+            Self::Refuse { once, user, refusal } => return once.apply(state, &user, |_| Err(refusal)),
             Self::Enrol(sha256) => users::enrol(state, sha256),
             Self::Settled(node, plan) => roster::settled(state, node, plan),
             Self::Renew(renewal) => nodes::renew(state, renewal)?,

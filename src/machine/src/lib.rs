@@ -14,6 +14,7 @@ mod outbound;
 mod patterns;
 mod queues;
 mod state;
+mod timings;
 mod work;
 
 use std::collections::BTreeSet;
@@ -22,20 +23,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use cluster::clock::{Leader, Stamp};
 pub use cluster::nodes::Renewal;
+pub use cluster::resends::Once;
 pub use cluster::roster::Plan;
 pub use cluster::scheduler::{Agenda, Tick};
-pub use command::{Caller, Command, Reply};
+pub use command::{Command, Reply};
 pub use jobs::check::{Checklist, Trial};
 pub use jobs::launches::Program;
 pub use jobs::log::Output;
 pub use jobs::steps::Exit;
 pub use outbound::confirms::Confirms;
 use quorun_api::{
-    Change, Destination, DestinationInfo, Fence, Name, NodeInfo, Query, ReceiveConfirms, Refusal, Remote, RunId,
-    SchedulerInfo, Time, limits,
+    Caller, Change, Destination, DestinationInfo, Fence, Name, NodeInfo, Query, ReceiveConfirms, Refusal, Remote,
+    RunId, SchedulerInfo, Time, limits,
 };
 use state::State;
 pub use state::store::{MemoryStore, Rows, Store, Write};
+pub use timings::{Stage, Timed, Timing};
 pub use work::assignments::{Assignment, Holder, Standing, Wakeup};
 
 pub struct Machine {
@@ -49,6 +52,7 @@ impl Machine {
 
     /// Applies one log entry: its commands in order, and then the start of whatever can start.
     pub fn apply(&mut self, stamp: Stamp, commands: impl IntoIterator<Item = Command>) -> Vec<Reply> {
+        self.state.timings.clear();
         cluster::clock::advance(&mut self.state, stamp);
         let replies = commands.into_iter().map(|command| command.apply(&mut self.state)).collect();
         work::dispatch::start_ready_work(&mut self.state);
@@ -69,6 +73,25 @@ impl Machine {
     /// Whose token has this hash. `configured` is that of the administrator's in the node's configuration.
     pub fn user_of(&self, sha256: &String, configured: &String) -> Option<Name> {
         access::users::of_token(&self.state, sha256, configured)
+    }
+
+    /// Whose session of the console, or link to one, has this hash.
+    pub fn user_of_session(&self, sha256: &String, is_link: bool) -> Option<Name> {
+        access::sessions::user(&self.state, sha256, is_link).cloned()
+    }
+
+    /// What the last entry has timed.
+    pub fn timings(&self) -> &[Timing] {
+        &self.state.timings
+    }
+
+    pub fn timed_subjects(&self) -> Vec<Timed> {
+        timings::subjects(&self.state)
+    }
+
+    /// For each client and each of its destinations: the client's name, the totals, and the backlog.
+    pub fn traffic(&self) -> impl Iterator<Item = (&Name, &quorun_api::Totals, u64)> {
+        self.state.clients.values().map(|client| (&client.name, &client.totals, client.units))
     }
 
     pub fn reads_metrics(&self, user: &Name) -> bool {

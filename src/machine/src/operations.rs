@@ -74,11 +74,19 @@ pub fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>,
 /// Fills a page from a scan. `read` gives the rows for an entry, often one or none, and what they cost in rows.
 pub fn page<Key, Value, Rows: IntoIterator>(
     scan: impl Iterator<Item = (Key, Value)>,
+    read: impl FnMut(Key, Value) -> (Rows, usize),
+) -> Page<Rows::Item, Key> {
+    page_up_to(None, scan, read)
+}
+
+pub fn page_up_to<Key, Value, Rows: IntoIterator>(
+    limit: Option<usize>,
+    scan: impl Iterator<Item = (Key, Value)>,
     mut read: impl FnMut(Key, Value) -> (Rows, usize),
 ) -> Page<Rows::Item, Key> {
     let (mut rows, mut spent) = (Vec::new(), 0);
     for (key, value) in scan {
-        if spent >= limits::PAGE_ROWS.most {
+        if spent >= limits::PAGE_ROWS.most || limit.is_some_and(|limit| rows.len() >= limit.max(1)) {
             return Page { rows, next: Some(key) };
         }
         let (found, cost) = read(key, value);

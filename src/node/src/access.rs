@@ -7,6 +7,7 @@ use quorun_api::{Name, Refusal};
 use quorun_machine::Command;
 use quorun_replica::Priority;
 use quorun_sdk::secrets::digest;
+use quorun_web::Credential;
 use tokio::time::timeout;
 
 use crate::config::Config;
@@ -31,29 +32,36 @@ impl Gate {
         }
     }
 
-    async fn known(&self, sha256: &String) -> Option<Name> {
-        self.cluster.replica.peek(|machine| machine.user_of(sha256, &self.admin_token)).await
+    async fn known(&self, credential: Credential<'_>) -> Option<Name> {
+        let look = self.cluster.replica.peek(|machine| match credential {
+            Credential::Token(token) => machine.user_of(&digest(token), &self.admin_token),
+            Credential::Session(secret) => machine.user_of_session(&digest(secret), false),
+            Credential::Link(secret) => machine.user_of_session(&digest(secret), true),
+        });
+        look.await
     }
 
-    /// A token may be newer than what this node has applied, so it is denied only once the node has caught up.
-    pub async fn user(&self, token: &str) -> Result<Name, Refusal> {
-        let sha256 = digest(token);
-        if let Some(user) = self.known(&sha256).await {
+    /// A secret may be newer than what this node has applied, so it is denied only once the node has caught up.
+    pub async fn user(&self, credential: Credential<'_>) -> Result<Name, Refusal> {
+        if let Some(user) = self.known(credential).await {
             return Ok(user);
         }
         self.cluster.catch_up().await?;
-        self.known(&sha256).await.ok_or_else(|| {
+        self.known(credential).await.ok_or_else(|| {
             metrics::counter!("quorun_tokens_refused_total").increment(1);
-            Refusal::denied("the token is not valid for this cluster, or no longer")
+            match credential {
+                Credential::Link(_) => Refusal::denied("the link has been used, or has expired").hint("quorun console"),
+                _ => Refusal::denied("the token is not valid for this cluster, or no longer"),
+            }
         })
     }
 
     /// Ready once the token has expired or been revoked.
     pub async fn lapse(&self, token: &str) {
-        let (sha256, bell) = (digest(token), self.cluster.bell(Listener::Tokens));
+        let bell = self.cluster.bell(Listener::Tokens);
         loop {
             let rung = bell.notified();
-            if self.known(&sha256).await.is_none() {
+            if self.known(Credential::Token(token)).await.is_none() {
                 return;
             }
             timeout(LOOK_AGAIN_EVERY, rung).await.ok();

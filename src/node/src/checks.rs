@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::future;
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{Change, Definition, Finding, Name, Query, Refusal, ShowJob, Target, Time, gist, limits};
-use quorun_machine::{Caller, Checklist, Trial};
+use quorun_api::{Caller, Change, Definition, Finding, Name, Query, Refusal, ShowJob, Target, Time, gist, limits};
+use quorun_machine::{Checklist, Trial};
 use quorun_replica::Host;
 
 use crate::config::Config;

@@ -9,7 +9,7 @@ pub mod config;
 mod door;
 mod http;
 mod lease;
-mod metrics;
+mod monitoring;
 mod operations;
 mod process;
 mod replicated;
@@ -26,6 +26,7 @@ use anyhow::{Context, Result, anyhow};
 use config::Config;
 use futures::FutureExt;
 use lease::Leases;
+pub use monitoring::families::reference as metrics_reference;
 use process::Warden;
 pub use process::warden::run as run_warden;
 pub use quorun_replica::Source;
@@ -53,7 +54,7 @@ pub async fn serve(config: Config, ready: impl FnOnce(), stop: impl Future<Outpu
         .iter()
         .try_for_each(|name| process::os_user(name, &config).map(drop))
         .map_err(|problem| anyhow!("child_user: {problem}"))?;
-    let exporter = metrics::install()?;
+    let exporter = monitoring::install(&config.name)?;
     let cluster = Replicated::open(&config).await?;
     let (warden, warden_watch) = Warden::start(&config.data.join("warden.lock")).await?;
     let (gate, leases) = (Gate::new(&config, cluster.clone()), Leases::default());
@@ -61,7 +62,7 @@ pub async fn serve(config: Config, ready: impl FnOnce(), stop: impl Future<Outpu
     let seats = Arc::new(Semaphore::new(room_for_connections()?));
     let port = service::Port {
         gate: gate.clone(),
-        proof: proof.clone(),
+        proof,
         cluster: cluster.clone(),
         workers: workers.clone(),
         host: checks::host(&config),
@@ -73,11 +74,13 @@ pub async fn serve(config: Config, ready: impl FnOnce(), stop: impl Future<Outpu
     duties.spawn(cluster.clone().run());
     duties.spawn(warden_watch.map(Err));
     duties.spawn(certificate_watch.map(Err));
-    duties.spawn(lease::renew_forever(config.clone(), cluster.clone(), gate.clone(), leases.clone(), workers).map(Err));
+    duties.spawn(lease::renew_forever(config.clone(), cluster.clone(), gate, leases.clone(), workers).map(Err));
     duties.spawn(scheduler::lead_forever(cluster.clone()).map(Err));
     duties.spawn(stewardship::run_forever(cluster.clone()).map(Err));
     duties.spawn(work::run_forever(cluster.clone(), leases.clone(), warden, config.clone()).map(Err));
-    duties.spawn(http::serve(http_listener, proof, gate, cluster.clone(), exporter).map(Err));
+    let monitor = monitoring::Monitor::new(cluster.clone(), exporter);
+    duties.spawn(monitor.clone().watch_forever().map(Err));
+    duties.spawn(http::serve(http_listener, port.clone(), monitor).map(Err));
     duties.spawn(door::accept_forever(listener, move |stream, stranger| port.clone().admit(stream, stranger)).map(Err));
     tracing::info!("node {} listens on {address}, and for HTTP on {http_address}", config.name);
     ready();

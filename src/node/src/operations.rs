@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use quorun_api::encoding::encode;
-use quorun_api::{Change, ClusterInfo, Name, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Ticket, Verified};
-use quorun_machine::{Caller, Command, Reply};
+use quorun_api::{Caller, Change, ClusterInfo, Name, NodeHash, Probe, Query, Refusal, RefusalKind, Request, Verified};
+use quorun_machine::{Command, Once, Reply};
 use quorun_replica::Priority;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -16,22 +16,14 @@ const LOOK_EVERY: Duration = Duration::from_millis(3);
 const ANSWER_WITHIN: Duration = Duration::from_millis(500);
 const CONFIRM_LEADER_WITHIN: Duration = Duration::from_secs(1);
 
-pub async fn call(
-    cluster: &Replicated,
-    caller: Caller,
-    ticket: Option<Ticket>,
-    wait: Duration,
-    request: Request,
-) -> Reply {
+pub async fn call(cluster: &Replicated, caller: Caller, once: Option<Once>, wait: Duration, request: Request) -> Reply {
     match request {
         Request::Change(change) => {
-            Refusal::first_of([(ticket.is_none() && !change.is_repeatable(), "a change needs a ticket")])?;
+            Refusal::first_of([(once.is_none() && !change.is_repeatable(), "a change needs a ticket")])?;
             if let Some(refusal) = cluster.replica.peek(|machine| machine.obstacle(&change)).await {
                 // An earlier sending of it may be in the log, and only the log can tell.
-                let Some(ticket) = ticket else { return Err(refusal) };
-                return cluster
-                    .propose(&Command::Refuse { ticket, user: caller.user, refusal }, Priority::Normal)
-                    .await;
+                let Some(once) = once else { return Err(refusal) };
+                return cluster.propose(&Command::Refuse { once, user: caller.user, refusal }, Priority::Normal).await;
             }
             if let Change::WriteStep(_) = change {
                 // It may write to this node's disk before it reaches the log.
@@ -39,7 +31,7 @@ pub async fn call(
                 cluster.replica.peek(|machine| machine.permit(&caller, change.name(), &change)).await?;
             }
             let propose =
-                async |change| cluster.propose(&Command::Change { caller, ticket, change }, Priority::Normal).await;
+                async |change| cluster.propose(&Command::Change { caller, once, change }, Priority::Normal).await;
             match change {
                 Change::WriteStep(write) => crate::work::output::write_step(cluster, write, propose).await,
                 change => propose(checks::schedules(change).await?).await,
@@ -90,6 +82,7 @@ async fn status(cluster: &Replicated, user: &Name, confirmed: bool) -> Result<Cl
     let info = cluster.replica.peek(|machine| {
         let mut info = ClusterInfo {
             leader: None,
+            term: cluster.replica.leader().borrow().map(|leader| leader.term),
             nodes: Vec::new(),
             schedulers: machine.schedulers(user),
             held: machine.is_held(),
@@ -97,7 +90,8 @@ async fn status(cluster: &Replicated, user: &Name, confirmed: bool) -> Result<Cl
         for (id, member) in members {
             let mut node = machine.node_info(&member.name.parse()?, &member.address);
             // The log takes a moment to notice a death, and without a majority it notices nothing.
-            node.alive = answering.contains(&id) && (node.alive || !confirmed);
+            node.applied = answering.get(&id).copied();
+            node.alive = node.applied.is_some() && (node.alive || !confirmed);
             node.voter = voters.contains(&id);
             info.leader = info.leader.or((Some(id) == leader).then(|| node.name.clone()));
             info.nodes.push(node);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -18,6 +18,7 @@ use quorun_replica::{Batch, Member, Priority, Replica, Settings, Source, StateDb
 use tokio::sync::Notify;
 
 use crate::config::{self, Config};
+use crate::monitoring::Stopwatch;
 
 /// Writing this many rows holds the log up for a few milliseconds.
 const UNWRITTEN_ROWS: usize = 8192;
@@ -96,6 +97,7 @@ impl Replicated {
         let (name, bells) = (config.name.clone(), Bells::default());
         let replica = Replica::open(settings(config)?, |db| Hosted::new(db, config, bells.clone())).await;
         let replica = replica.with_context(|| format!("cannot open the data folder {}", config.data.display()))?;
+        replica.peek(|hosted| hosted.member.set(replica.id()).ok()).await;
         Ok(Self { name, member: replica.id(), data: config.data.as_path().into(), replica: Arc::new(replica), bells })
     }
 
@@ -156,11 +158,21 @@ pub struct Hosted {
     node: Name,
     bells: Bells,
     applied: Instant,
+    stopwatch: Stopwatch,
+    /// Set once the data folder is open.
+    member: OnceLock<u64>,
 }
 
 impl Hosted {
     fn new(db: StateDb, config: &Config, bells: Bells) -> Self {
-        Self { machine: open_machine(db), node: config.name.clone(), bells, applied: Instant::now() }
+        Self {
+            machine: open_machine(db),
+            node: config.name.clone(),
+            bells,
+            applied: Instant::now(),
+            stopwatch: Stopwatch::new(),
+            member: OnceLock::new(),
+        }
     }
     /// The ticks that this node has to propose, and how long from now.
     pub fn agenda(&self) -> Vec<(Duration, Tick, Vec<Question>)> {
@@ -189,6 +201,10 @@ impl quorun_replica::Machine for Hosted {
         let replies =
             self.machine.apply(Stamp { leader, monotonic: stamp.monotonic, wall: Time(stamp.wall) }, commands);
         self.applied = Instant::now();
+        // Every node applies every entry, and only the one that made it counts it.
+        if self.member.get() == Some(&leader.member) {
+            self.stopwatch.record(Time(stamp.wall), self.machine.timings());
+        }
 
         let bells = self.bells.0.lock();
         let listeners = self.machine.take_wakeups().filter_map(|wakeup| match wakeup {

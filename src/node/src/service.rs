@@ -6,15 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use quorun_api::encoding::decode;
-use quorun_api::{BeginBackup, Fence, Name, Offer, Operation, Outcome, Refusal, RefusalKind, WorkerId};
-use quorun_machine::{Caller, Command, Reply};
+use quorun_api::{BeginBackup, Caller, Fence, Name, Offer, Operation, Outcome, Polled, Refusal, RefusalKind, WorkerId};
+use quorun_machine::{Command, Once, Reply};
 use quorun_replica::{Backup, Host, Priority};
-use quorun_sdk::service::{Answer, Envelope, HOLD, Hello, Polled, Quorun};
+use quorun_sdk::service::{Answer, Envelope, HOLD, Hello, Quorun};
 use quorun_wire::{Arrival, Credential, Proof, Rejection};
-use sha2::{Digest, Sha256};
 use tarpc::context::Context;
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::access::Gate;
 use crate::door::Stranger;
@@ -45,6 +44,13 @@ struct Service {
 }
 
 impl Port {
+    pub fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        self.seats.clone().try_acquire_owned().map_err(|_| {
+            metrics::counter!("quorun_connections_refused_total").increment(1);
+            Refusal::unavailable("the node is busy, at its limit of connections")
+        })
+    }
+
     pub async fn admit(self, stream: TcpStream, stranger: Stranger) -> io::Result<()> {
         let proof = self.proof.borrow().clone();
         let arrival = Arrival::greet(stream, &proof).await?;
@@ -61,14 +67,15 @@ impl Port {
                 return Ok(());
             }
             Credential::Token(token) => {
-                match (self.gate.user(&token).await, self.cluster.replica.outsider(), self.seats.try_acquire()) {
+                match (
+                    self.gate.user(quorun_web::Credential::Token(&token)).await,
+                    self.cluster.replica.outsider(),
+                    self.seat(),
+                ) {
                     (Err(refusal), ..) if refusal.kind == RefusalKind::Denied => Rejection::Denied(refusal.message),
                     (Err(refusal), ..) => Rejection::NotNow(refusal.message),
                     (_, Some(reason), _) => Rejection::NotNow(reason),
-                    (.., Err(_)) => {
-                        metrics::counter!("quorun_connections_refused_total").increment(1);
-                        Rejection::NotNow("the node is busy, at its limit of connections".to_owned())
-                    }
+                    (.., Err(busy)) => Rejection::NotNow(busy.message),
                     (Ok(user), None, Ok(_seat)) => return self.serve(arrival, stranger, user, &token).await,
                 }
             }
@@ -109,12 +116,6 @@ impl Service {
         self.answer(self.cluster.propose(&command, Priority::Normal).await)
     }
 
-    /// So no user can poll or report for another's worker.
-    fn own(&self, worker: WorkerId) -> WorkerId {
-        let hash = Sha256::new().chain_update(worker.to_be_bytes()).chain_update(&*self.user).finalize();
-        hash[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
-    }
-
     fn backup_failed(&self, error: io::Error) -> Refusal {
         Refusal::conflict(format!("node {} cannot copy its data: {error}", self.cluster.name))
     }
@@ -134,17 +135,19 @@ impl Quorun for Service {
     async fn call(self, _: Context, Envelope { client, to, ticket, wait, request }: Envelope) -> Answer {
         let caller = Caller { client, user: self.user.clone(), to };
         self.answer(match decode(&request) {
-            Ok(request) => operations::call(&self.cluster, caller, ticket, HOLD.min(wait.into()), request).await,
+            Ok(request) => {
+                operations::call(&self.cluster, caller, ticket.map(Once::Ticket), HOLD.min(wait.into()), request).await
+            }
             Err(refusal) => Err(refusal),
         })
     }
 
     async fn poll(self, _: Context, offer: Offer, after: Fence) -> Result<Polled, Refusal> {
-        self.workers.poll(self.connection, &self.user, Offer { worker: self.own(offer.worker), ..offer }, after).await
+        self.workers.poll(self.connection, &self.user, offer, after).await
     }
 
     async fn report(self, _: Context, worker: WorkerId, outcomes: Vec<Outcome>) -> Answer {
-        self.propose(Command::Report { worker: Some(self.own(worker)), user: Some(self.user.clone()), outcomes }).await
+        self.answer(self.workers.report(&self.user, worker, outcomes).await)
     }
 
     async fn begin_backup(self, _: Context) -> Answer {

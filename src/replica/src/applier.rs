@@ -50,7 +50,7 @@ pub struct Applier<M: Machine> {
 
 pub struct State<M> {
     pub machine: M,
-    db: StateDb,
+    pub db: StateDb,
     progress: SnapshotMeta,
     unwritten_bytes: usize,
 }

@@ -191,11 +191,11 @@ impl<M: Machine> Replica<M> {
         blocking(move || look(&state.machine)).await
     }
 
-    /// The members that answer within `time`, and by then have applied what this one has.
-    pub async fn keeping_up(&self, time: Duration) -> Vec<MemberId> {
+    /// The members that answer within `time`, and by then have applied what this one has. Each with its last entry.
+    pub async fn keeping_up(&self, time: Duration) -> BTreeMap<MemberId, u64> {
         let index = *self.applied().borrow();
         let ask = async |(id, member): (MemberId, Member)| {
-            (id == self.id || self.peers.get(id, &member).reach(index, time).await.is_ok()).then_some(id)
+            Some((id, if id == self.id { index } else { self.peers.get(id, &member).reach(index, time).await.ok()? }))
         };
         future::join_all(self.members().into_iter().map(ask)).await.into_iter().flatten().collect()
     }
@@ -223,6 +223,19 @@ impl<M: Machine> Replica<M> {
             (member, hash)
         };
         Ok(Comparison { index, hashes: future::join_all(self.members().into_iter().map(hash)).await })
+    }
+
+    /// A numeric property of each RocksDB, by the database's name.
+    pub async fn rocksdb(&self, property: &str) -> [(&'static str, u64); 2] {
+        let state = self.applier.lock().await.db.property(property);
+        [("log", self.log.property(property)), ("state", state)]
+    }
+
+    /// The last entry that this member has stored, and the last that it has purged.
+    pub fn log_extent(&self) -> (u64, u64) {
+        let metrics = self.raft.data_metrics();
+        let now = metrics.borrow_watched();
+        (now.last_log.map_or(0, |last| last.index), now.purged.map_or(0, |purged| purged.index))
     }
 
     /// The index of the last applied entry.

@@ -92,6 +92,10 @@ impl Log {
         blocking(move || db.compact_range(None::<&[u8]>, None::<&[u8]>)).await;
     }
 
+    pub fn property(&self, name: &str) -> u64 {
+        self.db.property_int_value(name).ok().flatten().unwrap_or(0)
+    }
+
     fn submit(&self, write: Write, done: IOFlushed<Types>) -> io::Result<()> {
         self.writer.send((write, done)).map_err(|_| io::Error::other("the log's writer has stopped"))
     }

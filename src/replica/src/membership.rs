@@ -32,7 +32,7 @@ impl<M: Machine> Replica<M> {
                 self.change(ChangeMembers::SetNodes([(id, wanted)].into())).await?
             }
             Some((&id, known)) if id != found.id || *known != wanted => self.remove(id).await?,
-            Some((id, _)) if !self.keeping_up(CAUGHT_UP).await.contains(id) => {}
+            Some((id, _)) if !self.keeping_up(CAUGHT_UP).await.contains_key(id) => {}
             Some((&id, _)) if voter && !self.voters().contains(&id) => {
                 self.change(ChangeMembers::AddVoterIds([id].into())).await?
             }
@@ -61,7 +61,7 @@ impl<M: Machine> Replica<M> {
         if !voters.iter().any(fits) {
             return Ok(false);
         }
-        let Some(heir) = self.keeping_up(CAUGHT_UP).await.into_iter().find(fits) else { return Ok(false) };
+        let Some(heir) = self.keeping_up(CAUGHT_UP).await.into_keys().find(fits) else { return Ok(false) };
         self.raft.trigger().transfer_leader(heir).await.map_err(io::Error::other)?;
         timeout(PATIENCE, self.leader().wait_for(|leader| leader.is_some_and(|leader| leader.member != self.id)))
             .await
@@ -76,7 +76,7 @@ impl<M: Machine> Replica<M> {
         if !voters.remove(&id) {
             return self.change(ChangeMembers::RemoveNodes([id].into())).await;
         }
-        if 2 * self.keeping_up(CAUGHT_UP).await.iter().filter(|id| voters.contains(id)).count() <= voters.len() {
+        if 2 * self.keeping_up(CAUGHT_UP).await.keys().filter(|id| voters.contains(id)).count() <= voters.len() {
             return Err(io::Error::other("the voters that stay have no majority now"));
         }
         self.change(ChangeMembers::RemoveVoters([id].into())).await

@@ -128,7 +128,7 @@ impl Peer {
 
     // These two take a new connection, which shows at once whether the member is there.
 
-    pub async fn reach(&self, index: u64, time: Duration) -> io::Result<()> {
+    pub async fn reach(&self, index: u64, time: Duration) -> io::Result<u64> {
         tokio::time::timeout(time, async { flatten(self.connect().await?.reach(within(time), index).await) }).await?
     }
 

@@ -34,8 +34,8 @@ pub trait Group {
     /// Answers once the leader has the proposals in line. Their proposer learns the rest from the log.
     async fn forward(proposals: Vec<(Priority, Proposal)>) -> Reply<()>;
     async fn read_index() -> Reply<u64>;
-    /// Answers once it has applied this entry.
-    async fn reach(index: u64) -> Reply<()>;
+    /// Answers once it has applied this entry, with the last that it has.
+    async fn reach(index: u64) -> Reply<u64>;
     async fn hash(index: u64) -> Reply<u128>;
     /// Something that is between the members' hosts.
     async fn ask(question: Bytes) -> Reply<Bytes>;
@@ -142,8 +142,8 @@ impl<M: Machine> Group for Service<M> {
         self.replica.read_index().await.ok_or_else(|| "not the leader".to_owned())
     }
 
-    async fn reach(self, _: Context, index: u64) -> Reply<()> {
-        self.replica.applied().wait_for(|applied| *applied >= index).await.map(drop).map_err(text)
+    async fn reach(self, _: Context, index: u64) -> Reply<u64> {
+        self.replica.applied().wait_for(|applied| *applied >= index).await.map(|applied| *applied).map_err(text)
     }
 
     async fn hash(self, _: Context, index: u64) -> Reply<u128> {

@@ -102,6 +102,10 @@ impl StateDb {
         })
     }
 
+    pub(crate) fn property(&self, name: &str) -> u64 {
+        self.0.property_int_value(name).ok().flatten().unwrap_or(0)
+    }
+
     pub(crate) fn progress(&self) -> io::Result<SnapshotMeta> {
         Ok(types::read(&self.0, PROGRESS)?.unwrap_or_default())
     }

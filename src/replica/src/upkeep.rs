@@ -71,8 +71,6 @@ impl<M: Machine> Replica<M> {
         loop {
             tokio::time::sleep(CHECK_EVERY).await;
             let now = self.raft.data_metrics().borrow_watched().clone();
-            metrics::gauge!("quorun_raft_applied_index").set(*self.applied().borrow() as f64);
-            metrics::gauge!("quorun_raft_purged_index").set(now.purged.map_or(0, |purged| purged.index) as f64);
             let grown = self.applier.applied_bytes() - snapshot_bytes;
             let is_due = grown >= self.settings.snapshot_bytes
                 || (grown > 0 && snapshot_time.elapsed() >= self.interval(SNAPSHOT_AT_LEAST_EVERY));

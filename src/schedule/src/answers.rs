@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use quorun_api::planning::{Answer, Due, Missed, Question, Times};
-use quorun_api::{CatchUp, Refusal, Span, Time, Timetable, limits};
+use quorun_api::{CatchUp, Name, Refusal, Span, Time, Timetable, limits};
 
 use crate::{Series, Zone};
 
@@ -84,6 +84,17 @@ fn times(series: &Series, catch_up: CatchUp, mut after: Time, now: Time) -> Time
         kept.drain(..).for_each(|due| miss(&mut times.missed, due));
     }
     Times { due: kept.into(), ..times }
+}
+
+/// The timetable's switches after a time.
+pub fn switches<'a>(timetable: &'a Timetable, zone: &'a Zone, after: Time) -> impl Iterator<Item = (Time, Name)> + 'a {
+    let mut now = Some(after);
+    let lasts = std::iter::from_fn(move || {
+        let Answer::Switch { last, next } = switch(timetable, zone, now?) else { return None };
+        now = next;
+        Some(last)
+    });
+    lasts.skip(1).flatten()
 }
 
 fn switch(timetable: &Timetable, zone: &Zone, now: Time) -> Answer {

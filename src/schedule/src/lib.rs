@@ -6,7 +6,7 @@ mod rule;
 mod series;
 mod zone;
 
-pub use answers::answer_some;
+pub use answers::{answer_some, switches};
 use quorun_api::planning::Schedule;
 use quorun_api::{Definition, Interval, Name, Refusal, Settings, Start, Time, Timetable};
 pub use series::Series;

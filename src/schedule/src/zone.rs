@@ -49,6 +49,10 @@ impl Zone {
         self.resolve(day.0.into())
     }
 
+    pub fn zoned(&self, time: Time) -> jiff::ZonedDateTime {
+        Timestamp::from(time).to_zoned_datetime(self.0.clone())
+    }
+
     /// In RFC 3339, with the zone's offset.
     pub fn show(&self, time: Time) -> String {
         let time = Timestamp::from(time);

@@ -19,6 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Link {
     credential: Credential,
+    pub token_sha256: String,
     trust: Option<Trust>,
     /// It uses only the addresses that it was given.
     pinned: bool,
@@ -36,7 +37,15 @@ impl Link {
         let trust = profile.tls.map(|tls| Trust::new(&tls.ca, tls.name(), tls.always)).transpose();
         let trust = trust.map_err(|error| Refusal::invalid(format!("the profile's tls: {error}")))?;
         let addresses = parking_lot::Mutex::new(profile.addresses.into());
-        Ok(Self { credential: Credential::Token(profile.token), trust, pinned, addresses, current: None.into() })
+        let token_sha256 = crate::secrets::digest(&profile.token);
+        Ok(Self {
+            credential: Credential::Token(profile.token),
+            token_sha256,
+            trust,
+            pinned,
+            addresses,
+            current: None.into(),
+        })
     }
 
     /// Those of the profile, and those that nodes have told of.

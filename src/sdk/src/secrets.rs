@@ -1,6 +1,6 @@
 //! Tokens. The cluster only ever sees their hashes.
 
-use quorun_api::{CreateToken, Name, Span, TokenInfo};
+use quorun_api::{CreateToken, Name, OpenSession, Span, TokenInfo};
 use sha2::{Digest, Sha256};
 
 use crate::{Connection, Error};
@@ -27,5 +27,12 @@ impl Connection {
         let token = new_secret()?;
         let info = self.call(CreateToken { user, sha256: digest(&token), note, lifetime }).await?;
         Ok((token, info))
+    }
+
+    /// Returns a secret that logs its bearer in to the console once, as `/login?link=SECRET`.
+    pub async fn create_link(&self) -> Result<String, Error> {
+        let link = new_secret()?;
+        self.call(OpenSession { sha256: digest(&link), by: self.link.token_sha256.clone(), link: true }).await?;
+        Ok(link)
     }
 }

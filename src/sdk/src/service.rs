@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorun_api::{Fence, Name, Offer, Outcome, Refusal, Span, Task, Ticket, WorkerId};
+use quorun_api::{Fence, Name, Offer, Outcome, Polled, Refusal, Span, Ticket, WorkerId};
 use serde::{Deserialize, Serialize};
 
 /// The longest that a node holds a request that waits for something.
@@ -52,16 +52,4 @@ pub struct Answer {
     pub reply: Result<Bytes, Refusal>,
     /// Another node leads, so requests would be quicker there.
     pub led_elsewhere: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Polled {
-    pub tasks: Vec<Task>,
-    /// All the worker's claims on this node. It must cancel any other that it got from here.
-    pub held: Vec<Fence>,
-    /// Those of them that should stop. It cancels each that has not, after `CANCEL_GRACE`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stopping: Vec<Fence>,
-    /// The lease on those counts from this many milliseconds after the poll arrived. It is often negative.
-    pub lease_offset: i64,
 }

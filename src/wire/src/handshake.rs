@@ -94,7 +94,7 @@ pub struct Admitted(pub(crate) Frames);
 
 impl Arrival {
     pub async fn greet(stream: TcpStream, proof: &Proof) -> io::Result<Self> {
-        let (stream, is_private) = timeout(GREETING_TIME, proof.accept(stream)).await??;
+        let (stream, privacy) = timeout(GREETING_TIME, proof.accept(stream)).await??;
         let mut frames = frames(stream);
         let Greeting { protocol, credential } = timeout(GREETING_TIME, receive(&mut frames)).await??;
         let arrival = Self { credential, frames };
@@ -102,7 +102,7 @@ impl Arrival {
             return Err(arrival
                 .reject(Rejection::Denied(format!("the node speaks protocol {PROTOCOL}, not {protocol}")))
                 .await);
-        } else if !is_private {
+        } else if privacy == crate::Privacy::None {
             return Err(arrival
                 .reject(Rejection::Denied("it takes only TLS from you; set tls.always in the profile".to_owned()))
                 .await);

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarpc::client::Channel;
 use tarpc::server::{BaseChannel, Channel as _, Serve};
-pub use tls::{Proof, Trust};
+pub use tls::{Privacy, Proof, Trust};
 
 /// Requests of one connection that are served at once. The rest wait in the socket.
 const CONCURRENT_REQUESTS: usize = 256;

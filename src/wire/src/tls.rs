@@ -75,6 +75,14 @@ pub(crate) async fn secure(stream: TcpStream, trust: Option<&Trust>) -> io::Resu
     }
 }
 
+/// What keeps others from reading a connection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Privacy {
+    Encrypted,
+    Loopback,
+    None,
+}
+
 impl Proof {
     /// Both are in PEM. With `always`, callers on loopback need TLS too.
     pub fn new(chain: &str, key: &str, always: bool) -> io::Result<Self> {
@@ -87,14 +95,14 @@ impl Proof {
     }
 
     /// Also says whether the stream may be served. If not, its caller is only to be told to use TLS.
-    pub async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, bool)> {
+    pub async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, Privacy)> {
         stream.set_nodelay(true)?;
         let mut first = [0];
         stream.peek(&mut first).await?;
         if first == [HANDSHAKE] {
-            return Ok((Either::Right(Box::new(self.acceptor.accept(stream).await?.into())), true));
+            return Ok((Either::Right(Box::new(self.acceptor.accept(stream).await?.into())), Privacy::Encrypted));
         }
-        let is_private = !self.always && is_loopback(&stream)?;
-        Ok((Either::Left(stream), is_private))
+        let privacy = if !self.always && is_loopback(&stream)? { Privacy::Loopback } else { Privacy::None };
+        Ok((Either::Left(stream), privacy))
     }
 }

@@ -1,11 +1,12 @@
 //! Clients: the tenants of a cluster.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::keyword::keywords;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct CreateClient {
@@ -13,18 +14,18 @@ pub struct CreateClient {
 }
 
 /// Deletes a client with all its queues, runs and definitions, and cancels its running work.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct DeleteClient {
     pub name: Name,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListClients {}
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClientInfo {
     pub name: Name,
     pub queues: u64,
@@ -49,7 +50,7 @@ pub struct ClientInfo {
     pub scheduler: SchedulerInfo,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Totals {
     pub units_sent: u64,
     pub units_done: u64,
@@ -59,13 +60,11 @@ pub struct Totals {
     pub runs_skipped: u64,
     pub runs_started: u64,
     pub runs_overdue: u64,
-    /// Of all runs that have started, in milliseconds.
-    pub start_delay: u64,
     pub joins_expired: u64,
     pub events_raised: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SchedulerInfo {
     pub client: Name,
     /// The node that leads it.
@@ -84,14 +83,14 @@ keywords!("UPPERCASE" SchedulerStatus {
 });
 
 /// While its scheduler is stopped, a client's queues run only if they are activated by hand.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SwitchScheduler {
     pub on: bool,
 }
 
 /// Replaces the quota of a client.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct SetQuota {

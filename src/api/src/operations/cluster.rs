@@ -1,30 +1,35 @@
 //! The cluster as a whole.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Fence, Mode, Name, QueueName, RunId, SchedulerInfo, Span, Tid};
 
 /// Answers also without a majority, with what the node knows.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowCluster {}
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterInfo {
     /// None if the answering node cannot confirm one with a majority.
     pub leader: Option<Name>,
+    /// The Raft term that the answering node knows.
+    pub term: Option<u64>,
     pub nodes: Vec<NodeInfo>,
     pub schedulers: Vec<SchedulerInfo>,
     /// It has been restored, and runs nothing until it is resumed.
     pub held: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeInfo {
     pub name: Name,
     pub address: String,
     pub alive: bool,
     pub voter: bool,
+    /// The last entry of the log that it has applied, if it keeps up.
+    pub applied: Option<u64>,
     /// It takes no new work.
     pub draining: bool,
     /// What is yet to happen to it.
@@ -40,18 +45,18 @@ pub struct NodeInfo {
 crate::keyword::keywords!("lowercase" Pending { Joining, Promotion, Leaving, Stopping });
 
 /// Of a node's work processes of one kind.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub busy: u32,
     pub total: u32,
 }
 
 /// Compares the replicas' data at one log index.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct VerifyCluster {}
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verified {
     /// Every node answered, with the same hash.
     pub agree: bool,
@@ -59,7 +64,7 @@ pub struct Verified {
     pub nodes: Vec<NodeHash>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeHash {
     pub name: Name,
     pub hash: Option<String>,
@@ -68,11 +73,11 @@ pub struct NodeHash {
 }
 
 /// What the work processes are running. Asked in the default client, it covers all clients.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListWork {}
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkInfo {
     pub node: Name,
     pub kind: Mode,

@@ -1,12 +1,13 @@
 //! One set of operations for every kind of definition.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
 use crate::{Definition, DefinitionKey, DefinitionKind, Name};
 
 /// Sets and removes definitions: all of them or none.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Apply {
     #[serde(default, skip_serializing_if = "is_default")]
@@ -34,7 +35,7 @@ impl Apply {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Applied {
     pub created: Vec<DefinitionKey>,
     pub changed: Vec<DefinitionKey>,
@@ -42,7 +43,7 @@ pub struct Applied {
 }
 
 /// Secrets are hidden.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListDefinitions {
     pub kind: DefinitionKind,
@@ -51,7 +52,7 @@ pub struct ListDefinitions {
 }
 
 /// Secrets are hidden.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowDefinition {
     pub key: DefinitionKey,

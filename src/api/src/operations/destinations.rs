@@ -1,16 +1,17 @@
 //! Destinations, and what one cluster asks of another.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Delivery, Failure, FailureKind, Fence, Name, Outcome, SchedulerStatus, SendReply, Task, Tid, Totals, Unit,
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListDestinations {}
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DestinationInfo {
     pub name: Name,
     pub target: String,
@@ -27,7 +28,7 @@ pub struct DestinationInfo {
 }
 
 /// Checks a destination's address, TLS and credentials, from the node that answers. It sends no unit.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct TestDestination {
@@ -35,7 +36,7 @@ pub struct TestDestination {
 }
 
 /// Stores another cluster's units, in order, up to the first that is refused. Their TIDs make it safe to repeat.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiveUnits {
     /// A recent reply to `GetStamp`. With an old one the refusal is `NotYet`.
@@ -49,7 +50,7 @@ pub struct ReceiveUnits {
 }
 
 /// The sender's attempt. A unit that has failed is run again only for a higher fence.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Direct {
     pub fence: Fence,
@@ -57,7 +58,7 @@ pub struct Direct {
 }
 
 /// Answers once a unit that is run directly has ended: with its failure, or none if it is done.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AwaitOutcome {
     pub sender: u64,
@@ -65,7 +66,7 @@ pub struct AwaitOutcome {
 }
 
 /// Another cluster will not send these again.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiveConfirms {
     pub sender: u64,

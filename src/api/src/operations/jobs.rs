@@ -1,12 +1,13 @@
 //! Jobs, and what starts them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
 use crate::{Class, Name, Pattern, RunId, RunStatus, Span, Tid, Time};
 
 /// Runs a program once, on the node with most room.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct SubmitJob {
@@ -40,7 +41,7 @@ pub struct SubmitJob {
 }
 
 /// Runs a job now, whatever its condition and its limits. Its schedule does not move.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct StartJob {
@@ -55,7 +56,7 @@ pub struct StartJob {
     pub argument: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Submitted {
     pub id: RunId,
 }
@@ -63,7 +64,7 @@ pub struct Submitted {
 macro_rules! over_jobs {
     ($($(#[$doc:meta])* $name:ident)*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         pub struct $name {
             pub pattern: Pattern,
@@ -89,7 +90,7 @@ over_jobs! {
 }
 
 /// Deletes a page of jobs. Active runs go on, and ended ones stay.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteJobs {
     pub pattern: Pattern,
@@ -101,21 +102,21 @@ pub struct DeleteJobs {
 }
 
 /// While a client's jobs are suspended, no run starts. Active ones go on.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SuspendJobs {
     pub suspended: bool,
 }
 
 /// Right after a change, it waits until the job's next time is known.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ShowJob {
     pub name: Name,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct JobInfo {
     pub name: Name,
     /// RELEASED, or SCHEDULED if it is not released or has no condition.
@@ -138,7 +139,7 @@ pub struct JobInfo {
 }
 
 /// They outlast the runs.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Statistics {
     pub finished: u64,
     pub canceled: u64,
@@ -158,21 +159,21 @@ impl Statistics {
 }
 
 /// Tries a job's condition, targets and programs, without running it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct CheckJob {
     pub name: Name,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub ok: bool,
     pub text: String,
 }
 
 /// Starts the jobs that wait for the event. It is durable once it is acknowledged.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RaiseEvent {
@@ -187,7 +188,7 @@ pub struct RaiseEvent {
     pub key: Option<Tid>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Raised {
     pub id: u64,
     pub event: Name,
@@ -201,7 +202,7 @@ pub struct Raised {
 }
 
 /// The events that were raised, oldest first.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListRaised {
@@ -209,12 +210,15 @@ pub struct ListRaised {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
     #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub newest_first: bool,
+    #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<u64>,
 }
 
 /// Makes a mode the active one, until the timetable's next switch. Work that is running goes on.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct SwitchMode {
@@ -223,11 +227,11 @@ pub struct SwitchMode {
     pub name: Option<Name>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowMode {}
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModeInfo {
     pub active: Option<Name>,
     pub since: Option<Time>,

@@ -3,6 +3,7 @@
 //! An operation's struct is the SDK's request, the command line's arguments and the log's command. To add one, write
 //! its struct, add it to the list below, and give it its rights and its rule in `quorun-machine`.
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,7 @@ mod runs;
 mod steps;
 mod sweeps;
 mod tids;
+mod timeline;
 mod units;
 mod users;
 
@@ -31,6 +33,7 @@ pub use runs::*;
 pub use steps::*;
 pub use sweeps::*;
 pub use tids::*;
+pub use timeline::*;
 pub use units::*;
 pub use users::*;
 
@@ -82,6 +85,8 @@ macro_rules! operations {
                 "run.restart" RestartRun -> Restarted,
                 "run.resume" ResumeRun -> RunInfo,
                 "scheduler.switch" SwitchScheduler -> SchedulerInfo,
+                "session.close" CloseSession -> (),
+                "session.open" OpenSession -> (),
                 "step.start-tasks" StartTasks -> u64,
                 "step.write" WriteStep -> (),
                 "tid.confirm" ConfirmTids -> (),
@@ -124,10 +129,13 @@ macro_rules! operations {
                 "queue.list" ListQueues -> Page<QueueInfo, $crate::QueueName>,
                 "queue.show" ShowQueue -> QueueInfo,
                 "queue.stops" ListStops -> Page<StopInfo, $crate::Pattern>,
+                "queue.tally" TallyQueues -> Page<Tally, $crate::QueueName>,
                 "queue.units" ListUnits -> Page<UnitInfo, $crate::Place>,
                 "queue.wait" AwaitEmpty -> (),
                 "queue.why" ExplainQueue -> Why,
                 "run.chain" ShowChain -> Vec<RunInfo>,
+                "run.ended" ListEnded -> Page<EndedRuns, ($crate::Time, RunId)>,
+                "run.forecast" ShowForecast -> Forecast,
                 "run.list" ListRuns -> Page<RunInfo, RunId>,
                 "run.log" ReadLog -> LogPage,
                 "run.show" ShowRun -> RunInfo,
@@ -214,7 +222,8 @@ pub trait Operation {
 }
 
 /// Part of a listing. It may be empty and still have a next page, since the work for one page is bounded.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "PageOf{Row}")]
 pub struct Page<Row, Cursor> {
     pub rows: Vec<Row>,
     pub next: Option<Cursor>,
@@ -243,6 +252,8 @@ macro_rules! listings {
 listings! {
     ListQueues: QueueInfo, crate::QueueName;
     ListErrors: ErrorGroup, crate::QueueName;
+    TallyQueues: Tally, crate::QueueName;
+    ListEnded: EndedRuns, (crate::Time, RunId);
     ListStops: StopInfo, crate::Pattern;
     ListUnits: UnitInfo, crate::Place;
     ListTids: TidInfo, crate::Tid;

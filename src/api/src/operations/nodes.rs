@@ -1,12 +1,13 @@
 //! Changes to the set of nodes. Each is recorded at once, and the leader carries it out when it safely can.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Name;
 use crate::encoding::is_default;
 
 /// It joins once it runs at that address, and votes once it has caught up.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddNode {
     pub name: Name,
@@ -17,7 +18,7 @@ pub struct AddNode {
 }
 
 /// Lets a learner vote.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct PromoteNode {
@@ -25,7 +26,7 @@ pub struct PromoteNode {
 }
 
 /// It leaves once what it runs has ended.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RemoveNode {
@@ -33,7 +34,7 @@ pub struct RemoveNode {
 }
 
 /// Takes in whichever node of that name now runs at its address, in place of one that is gone.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ReplaceNode {
@@ -45,7 +46,7 @@ pub struct ReplaceNode {
 }
 
 /// It takes no new work, and hands over its leaderships. That lasts through restarts.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct DrainNode {
@@ -57,11 +58,11 @@ pub struct DrainNode {
 }
 
 /// Records that a backup is taken. `Connection::backup` does that, and fetches it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BeginBackup {}
 
 /// Lets go the schedulers, destinations and jobs that a restore has held.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ResumeCluster {}

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -27,7 +28,7 @@ keywords!("UPPERCASE" QueueStatus {
     Ready,
 });
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListQueues {
@@ -42,6 +43,10 @@ pub struct ListQueues {
     #[cfg_attr(feature = "clap", arg(long))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub hanging: bool,
+    /// The most rows in a page
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<QueueName>,
@@ -49,19 +54,19 @@ pub struct ListQueues {
 
 impl ListQueues {
     pub fn new(pattern: Pattern) -> Self {
-        Self { pattern, errors: false, hanging: false, from: None }
+        Self { pattern, errors: false, hanging: false, limit: None, from: None }
     }
 }
 
 /// A queue that holds no units shows with depth 0.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ShowQueue {
     pub queue: QueueName,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct QueueInfo {
     pub name: QueueName,
     /// Of an outbound queue.
@@ -91,7 +96,7 @@ pub struct QueueInfo {
 }
 
 /// Answers once no queue that matches holds a unit.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct AwaitEmpty {
@@ -100,14 +105,14 @@ pub struct AwaitEmpty {
 }
 
 /// Says why a queue is not moving.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ExplainQueue {
     pub queue: QueueName,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     /// One sentence, from the queue to the root.
     pub reason: String,
@@ -119,7 +124,7 @@ pub struct Why {
 }
 
 /// Groups the failed queues of each page. The SDK's `Connection::errors` joins the pages.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListErrors {
@@ -132,7 +137,7 @@ pub struct ListErrors {
 }
 
 /// Queues with the same status, function and kind of error.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorGroup {
     pub status: QueueStatus,
     pub function: Option<Name>,
@@ -158,14 +163,49 @@ impl ErrorGroup {
     }
 }
 
-#[derive(Default, Debug, Clone, Serialize, Deserialize)]
+#[derive(Default, Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListStops {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Pattern>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Counts the queues of each page by registration and status. [`Tally::merge`] joins the pages.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TallyQueues {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<QueueName>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tally {
+    pub destination: Option<Name>,
+    /// None for queues that are not registered.
+    pub registration: Option<Pattern>,
+    pub status: QueueStatus,
+    pub queues: u64,
+    pub units: u64,
+    /// When their oldest unit was sent, or from when it may start.
+    pub oldest: Time,
+    pub oldest_queue: QueueName,
+}
+
+impl Tally {
+    pub fn merge(parts: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut tallies = BTreeMap::<_, Self>::new();
+        for part in parts {
+            let key = (part.destination.clone(), part.registration.clone(), part.status);
+            let (queues, units) = tallies.get(&key).map_or((0, 0), |known| (known.queues, known.units));
+            let (queues, units) = (queues + part.queues, units + part.units);
+            let older = tallies.remove(&key).filter(|known| known.oldest <= part.oldest).unwrap_or(part);
+            tallies.insert(key, Self { queues, units, ..older });
+        }
+        tallies.into_values().collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StopInfo {
     pub pattern: Pattern,
     pub user: Name,
@@ -175,7 +215,7 @@ pub struct StopInfo {
 }
 
 /// Takes a queue's first units under a lease, for the caller to run. [`ReadPull`] gives them.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PullUnits {
     pub queue: QueueName,
@@ -184,27 +224,27 @@ pub struct PullUnits {
     pub lease: Span,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pulled {
     /// None if the queue is empty, or has to wait.
     pub fence: Option<Fence>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadPull {
     pub fence: Fence,
 }
 
 /// Renews the lease of a pull or an edit.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RenewClaim {
     pub fence: Fence,
 }
 
 /// Removes the first `done` of the pulled units. The others stay, and the queue's status does not change.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EndPull {
     pub fence: Fence,

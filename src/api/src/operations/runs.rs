@@ -1,9 +1,11 @@
 //! Runs: looking at them, and acting on one.
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
+use crate::json::Written;
 use crate::keyword::keywords;
 use crate::{Class, LogSource, Name, Span, Time};
 
@@ -31,7 +33,7 @@ impl RunStatus {
 }
 
 /// In the order in which they were made. Their steps are left out.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListRuns {
@@ -46,6 +48,10 @@ pub struct ListRuns {
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub newest_first: bool,
+    /// The most rows in a page
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<RunId>,
@@ -54,7 +60,7 @@ pub struct ListRuns {
 macro_rules! on_a_run {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         #[cfg_attr(feature = "clap", derive(clap::Args))]
         pub struct $name {
@@ -115,13 +121,13 @@ on_a_run! {
 }
 
 /// Removes ended runs, with their logs and spool: all of these or none.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeleteRuns {
     pub ids: Vec<RunId>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunInfo {
     pub id: RunId,
     pub job: Name,
@@ -166,7 +172,7 @@ pub struct RunInfo {
 }
 
 /// The last attempt at a step that has started.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StepInfo {
     /// From 1.
     pub number: usize,
@@ -180,14 +186,14 @@ pub struct StepInfo {
     pub log_from: u64,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Progress {
     pub done: u64,
     pub total: u64,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunReason {
     pub reason: String,
     /// The run at the root of it, which is the run itself unless a predecessor holds it back.
@@ -196,7 +202,7 @@ pub struct RunReason {
     pub hint: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Restarted {
     pub id: RunId,
     /// From 1.
@@ -205,13 +211,16 @@ pub struct Restarted {
     pub definition_differs: bool,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReadLog {
     pub id: RunId,
     /// The number of the first entry, from 0.
     #[serde(default, skip_serializing_if = "is_default")]
     pub from: u64,
+    /// Begin near the end, if that is later.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tail: bool,
     /// Wait for an entry, unless the run has ended.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follow: bool,
@@ -223,14 +232,16 @@ pub struct ReadLog {
     pub step: Option<Name>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogPage {
+    /// The number that it began at.
+    pub from: u64,
     pub entries: Vec<LogEntry>,
     /// Where the next page starts. None once there is no more, for now or, with `follow`, for good.
     pub next: Option<u64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogEntry {
     pub time: Time,
     pub source: LogSource,
@@ -238,5 +249,7 @@ pub struct LogEntry {
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: usize,
     /// As the program wrote it, so not always whole lines, nor UTF-8.
+    #[serde(serialize_with = "Written::write", deserialize_with = "Written::read")]
+    #[schemars(with = "Written")]
     pub text: Bytes,
 }

@@ -3,13 +3,14 @@
 //! They proceed in bounded steps, and except for a stop, never touch what arrived after the command. A wildcard skips
 //! and counts the queues that it cannot change. With an exact name, that is a refusal.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
 use crate::{Pattern, QueueName, StopInfo, Time};
 
 /// The unit in hand finishes, and no other starts. Stops are counted, and hold for queues that do not exist yet.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct StopQueues {
@@ -32,7 +33,7 @@ impl StopQueues {
 }
 
 /// Takes one off each stop that the pattern covers, clears errors, and activates what is free.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RestartQueues {
@@ -63,7 +64,7 @@ impl RestartQueues {
 }
 
 /// Clears errors and runs the queues, registered or not, until they are empty.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ActivateQueues {
@@ -82,7 +83,7 @@ impl ActivateQueues {
 }
 
 /// Narrows an action to some of the queues that match.
-#[derive(Default, PartialEq, Debug, Clone, Serialize, Deserialize)]
+#[derive(Default, PartialEq, Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct Filter {
@@ -111,7 +112,7 @@ pub struct Filter {
 macro_rules! filtered_actions {
     ($($(#[$doc:meta])* $name:ident { $($fields:tt)* })*) => {$(
         $(#[$doc])*
-        #[derive(Debug, Clone, Serialize, Deserialize)]
+        #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
         #[cfg_attr(feature = "clap", derive(clap::Args))]
         pub struct $name {
@@ -146,7 +147,7 @@ filtered_actions! {
 }
 
 /// What an action did. One that covers many queues goes on in steps after its first reply.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Swept {
     /// Queues, or for an action on parked units, units.
     pub changed: u64,
@@ -170,7 +171,7 @@ pub struct Swept {
 }
 
 /// Answers once an action on many queues has ended. Until then, the refusal says how far it is.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AwaitSweep {
     pub sweep: u64,

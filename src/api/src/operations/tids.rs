@@ -1,5 +1,6 @@
 //! The TID table.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::keyword::keywords;
@@ -16,7 +17,7 @@ keywords!("UPPERCASE" TidStatus {
     Wconfirm,
 });
 
-#[derive(Default, Debug, Clone, Serialize, Deserialize)]
+#[derive(Default, Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListTids {
@@ -29,7 +30,7 @@ pub struct ListTids {
     pub from: Option<Tid>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TidInfo {
     pub tid: Tid,
     pub status: TidStatus,
@@ -39,12 +40,12 @@ pub struct TidInfo {
 }
 
 /// Replies with the stamp for a unit whose sender confirms. It is good for ten minutes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GetStamp {}
 
 /// The sender will not send these again. TIDs that are not known are passed over.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ConfirmTids {
@@ -53,7 +54,7 @@ pub struct ConfirmTids {
 }
 
 /// A handler calls this before its effect. After it, any outcome but done is SYSFAIL.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct HoldUnit {
@@ -64,7 +65,7 @@ pub struct HoldUnit {
 }
 
 /// The application is through with a TID that it held.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct EndHold {

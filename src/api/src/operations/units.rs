@@ -1,5 +1,6 @@
 //! Sending units, looking at them, and acting on one.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::encoding::is_default;
@@ -7,13 +8,13 @@ use crate::keyword::keywords;
 use crate::{Call, Fence, Name, Pattern, Place, QueueStatus, Refusal, Span, Tid, TidStatus, Time, Unit};
 
 /// Commits transactions in order, up to the first that is refused.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SendUnits {
     pub transactions: Vec<Vec<Unit>>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SendReply {
     /// For each committed transaction, its units.
     pub committed: Vec<Vec<Sent>>,
@@ -21,7 +22,7 @@ pub struct SendReply {
     pub refused: Option<Refusal>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Sent {
     pub tid: Tid,
     /// The TID was known, so nothing changed.
@@ -31,7 +32,7 @@ pub struct Sent {
     pub warning: Option<Uncovered>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Uncovered {
     #[strum(to_string = "no registration covers the queue")]
@@ -43,7 +44,7 @@ pub enum Uncovered {
 keywords!(#[derive(Default)] "lowercase" Sequence { Before, #[default] After });
 
 /// Stores a transaction's units, and takes their places in their queues. They wait there until it is decided.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PrepareUnits {
     pub units: Vec<Unit>,
@@ -56,7 +57,7 @@ pub struct PrepareUnits {
 }
 
 /// Frees a prepared transaction, named by any of its TIDs. Committing it again changes nothing.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommitPrepared {
     pub tid: Tid,
@@ -66,7 +67,7 @@ pub struct CommitPrepared {
 }
 
 /// Removes a prepared transaction's units. Their TIDs can be used again.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct AbortPrepared {
@@ -74,7 +75,7 @@ pub struct AbortPrepared {
     pub tid: Tid,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Decided {
     /// It had been decided so before, and nothing changed.
     pub duplicate: bool,
@@ -83,7 +84,7 @@ pub struct Decided {
 }
 
 /// Lists the units of the queues that match, in order.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ListUnits {
@@ -97,13 +98,17 @@ pub struct ListUnits {
     #[cfg_attr(feature = "clap", arg(long))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub parked: bool,
+    /// The most rows in a page
+    #[cfg_attr(feature = "clap", arg(skip))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<usize>,
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Place>,
 }
 
 /// Shows a unit with its calls.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ShowUnit {
@@ -111,7 +116,7 @@ pub struct ShowUnit {
 }
 
 /// Says where a unit is, or how it ended, with its failed attempts and its edits.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct TraceUnit {
@@ -130,7 +135,7 @@ keywords!("UPPERCASE" UnitStatus {
     Ended,
 });
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UnitInfo {
     pub tid: Tid,
     pub status: UnitStatus,
@@ -187,7 +192,7 @@ impl UnitInfo {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedAttempt {
     pub attempt: u32,
     pub time: Time,
@@ -197,7 +202,7 @@ pub struct FailedAttempt {
     pub error: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Edit {
     pub time: Time,
     pub user: Name,
@@ -206,7 +211,7 @@ pub struct Edit {
 }
 
 /// Takes a unit that is not running out of all its queues, for good.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct DeleteUnit {
@@ -214,7 +219,7 @@ pub struct DeleteUnit {
 }
 
 /// Sets a unit aside, whole.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct ParkUnit {
@@ -222,7 +227,7 @@ pub struct ParkUnit {
 }
 
 /// Puts a parked unit at the back of its queues.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RestoreUnit {
@@ -230,7 +235,7 @@ pub struct RestoreUnit {
 }
 
 /// Clears a unit's error and attempts. Only this runs a unit again that its handler has put on hold.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 pub struct RetryUnit {
@@ -238,7 +243,7 @@ pub struct RetryUnit {
 }
 
 /// Locks a waiting unit, which makes its queues MODIFY. Replies with the lock's fence.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BeginEdit {
     pub tid: Tid,
@@ -247,7 +252,7 @@ pub struct BeginEdit {
 }
 
 /// Frees the lock, and with `calls`, replaces the unit's.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EndEdit {
     pub fence: Fence,

@@ -37,6 +37,8 @@ pub enum Verb {
     Units(ListUnits),
     /// Group the failed queues by their cause
     Errors(ListErrors),
+    /// Count the queues and their units by registration and status
+    Tally,
     /// Clear errors and attempts, so that failed queues run again. Stops stay
     #[command(after_help = "Example:\n  quorun queue retry 'ORDER_*' --error 'no price' --since 2h --dry-run")]
     Retry(RetryQueues),
@@ -119,6 +121,11 @@ impl Verb {
             Self::Errors(ListErrors { pattern, .. }) => {
                 let groups = quorun.errors(pattern.clone()).await?;
                 output.say(&groups, views::errors(&groups, &pattern, &to))
+            }
+            Self::Tally => {
+                let parts: Vec<_> =
+                    futures::TryStreamExt::try_collect(quorun.list(quorun_api::TallyQueues::default())).await?;
+                output.rows(quorun_api::Tally::merge(parts), views::TALLIES, "No queue holds a unit.").await
             }
             Self::Stops => output.list(quorun.list(ListStops::default()), views::STOPS, "No stops.").await,
             Self::Stop(stop) => {

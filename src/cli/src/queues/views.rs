@@ -62,6 +62,15 @@ pub const STOPS: &[Column<StopInfo>] = &[
     ("REASON", |stop| optional(&stop.reason)),
 ];
 
+pub const TALLIES: &[Column<quorun_api::Tally>] = &[
+    ("REGISTRATION", |tally| optional(&tally.registration)),
+    ("STATUS", |tally| tally.status.to_string()),
+    ("QUEUES", |tally| tally.queues.to_string()),
+    ("UNITS", |tally| tally.units.to_string()),
+    ("OLDEST", |tally| tally.oldest.to_string()),
+    ("IN", |tally| tally.oldest_queue.to_string()),
+];
+
 const ERRORS: &[Column<ErrorGroup>] = &[
     ("QUEUES", |group| group.queues.to_string()),
     ("UNITS", |group| group.units.to_string()),

@@ -19,6 +19,36 @@ pub struct Cluster {
     nodes: Vec<Option<Child>>,
 }
 
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+pub struct Reply {
+    pub status: u16,
+    pub head: String,
+    pub body: String,
+}
+
+impl Reply {
+    /// Empty if there is none.
+    pub fn header(&self, name: &str) -> &str {
+        self.head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default()
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub struct Spawned(Child);
+
+impl Spawned {
+    pub fn of(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
 /// Waits for a condition, never for a fixed time.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -213,21 +243,46 @@ impl Cluster {
         Connection::connect(self.profile()).await.unwrap()
     }
 
+    pub fn http_address(&self, index: usize) -> String {
+        format!("{}:{}", self.host, 7401 + 2 * index)
+    }
+
+    /// `line` is a method and a path, and each of `headers` ends with CRLF.
+    pub fn http(&self, index: usize, line: &str, headers: &str, body: &str) -> Reply {
+        let (mut stream, mut reply) = (TcpStream::connect(self.http_address(index)).unwrap(), String::new());
+        let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
+        let request = format!("{line} HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{length}{headers}\r\n{body}");
+        stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut reply)).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        Reply { status: head[9..12].parse().unwrap(), head: head.to_owned(), body: body.to_owned() }
+    }
+
     /// The whole reply, with its status line.
     pub fn http_get(&self, index: usize, path: &str, token: &str) -> String {
-        let (mut stream, mut reply) =
-            (TcpStream::connect((&*self.host, 7401 + 2 * index as u16)).unwrap(), String::new());
-        write!(
-            stream,
-            "GET {path} HTTP/1.1\r\nHost: test\r\nConnection: close\r\nAuthorization: Bearer {token}\r\n\r\n"
-        )
-        .unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        reply
+        let reply = self.http(index, &format!("GET {path}"), &format!("Authorization: Bearer {token}\r\n"), "");
+        format!("{}\r\n\r\n{}", reply.head, reply.body)
+    }
+
+    /// A script of the repository, in the cluster's folder, with `quorun` on its path.
+    pub fn python(&self, script: &str) -> Command {
+        let mut command = Command::new(format!("{ROOT}/.venv/bin/python"));
+        let programs = std::path::Path::new(env!("CARGO_BIN_EXE_quorun")).with_file_name("");
+        command
+            .arg("-B")
+            .arg(format!("{ROOT}/{script}"))
+            .current_dir(&self.folder)
+            .env("QUORUN_PROFILE", self.path("admin.toml"));
+        command
+            .env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()))
+            .env("NO_PROXY", "*")
+            .env("no_proxy", "*");
+        command
     }
 
     pub fn metric(&self, index: usize, series: &str) -> Option<f64> {
         let page = self.http_get(index, "/metrics", &self.profile().token);
+        let own = format!("node=\"n{index}\"");
+        let page = page.replace(&format!("{{{own}}}"), "").replace(&format!("{own},"), "");
         page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 

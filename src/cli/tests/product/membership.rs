@@ -92,7 +92,7 @@ fn a_node_that_drains_or_stops_finishes_its_run_and_takes_no_other() {
     cluster.write("go", "");
     assert_eq!(cluster.await_exit(leader), Some(0));
     cluster.await_run(&next, "FINISHED");
-    eventually("it is missed", || cluster.ok("log system").contains("node.lost"));
+    eventually("it is missed", || cluster.ok("log system").contains(&format!("n{leader} is out of contact")));
     cluster.fails(&format!("node remove n{} --yes", (leader + 1) % 3), 1, "no majority");
 }
 

@@ -1,36 +1,19 @@
 //! Mail and webhooks, against a server and a library that others wrote.
 
-use std::process::{Child, Command};
-
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, eventually};
+use crate::cluster::{Cluster, Spawned, eventually};
 
 const SECRET: &str = "whsec_cXVvcnVuJ3Mgb3duIHRlc3Qgc2VjcmV0";
 /// A name cannot hold a control character, so this has the line break that is none.
 const JOB: &str = "<b>é</b>\u{2028}Bcc: x@example.org";
 
-struct Counterparts(Child);
-
-impl Counterparts {
-    fn start(cluster: &Cluster) -> Self {
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.venv/bin/python"));
-        command.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/counterparts.py"), &cluster.host, SECRET]);
-        let started = Self(
-            command
-                .stdout(std::fs::File::create(cluster.path("seen")).unwrap())
-                .spawn()
-                .expect("`make test` installs .venv"),
-        );
-        seen(cluster, |line| line["ready"] == true);
-        started
-    }
-}
-
-impl Drop for Counterparts {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
+fn counterparts(cluster: &Cluster) -> Spawned {
+    let mut command = cluster.python("src/cli/tests/python/counterparts.py");
+    let started =
+        Spawned::of(command.args([&cluster.host, SECRET]).stdout(std::fs::File::create(cluster.path("seen")).unwrap()));
+    seen(cluster, |line| line["ready"] == true);
+    started
 }
 
 #[track_caller]
@@ -51,7 +34,7 @@ fn mail_arrives_intact_and_signatures_hold() {
     cluster.ok(&format!("destination set mail {smtp}"));
     cluster.ok(&format!("destination set hook --http http://{}:8080/ --secret {SECRET}", cluster.host));
     cluster.fails("destination test hook", 1, "1 problem");
-    let _running = Counterparts::start(&cluster);
+    let _running = counterparts(&cluster);
     cluster.fails("destination test mail", 1, "1 problem");
     cluster.write("pw", "s3cret\r\n");
     cluster.ok(&format!("destination set mail {smtp}"));

@@ -174,7 +174,7 @@ fn calls_form_a_unit_for_each_destination_and_can_be_prepared() {
         assert_eq!(transaction.commit().await.unwrap().len(), 3);
         let (a, all) = (
             quorun.outbound("a".parse().unwrap()),
-            ListUnits { pattern: "X".parse().unwrap(), calls: true, parked: false, from: None },
+            ListUnits { limit: None, pattern: "X".parse().unwrap(), calls: true, parked: false, from: None },
         );
         let functions = async || {
             let line = |unit: UnitInfo| {

@@ -40,6 +40,8 @@ pub fn detail(state: &State, change: &Change) -> Option<String> {
             edit.calls.as_ref().and(crate::queues::edits::tid_of(state, edit.fence)).map(|tid| format!("tid={tid}"))
         }
         CreateToken(token) => Some(format!("user={}", token.user)),
+        OpenSession(open) => Some(if open.link { "made a link" } else { "logged in" }.to_owned()),
+        CloseSession(_) => Some("logged out".to_owned()),
         RevokeToken(token) => Some(format!("id={:.12}", token.id)),
         change => {
             let fields = serde_json::to_value(change).ok()?[change.name()].take();
@@ -80,8 +82,9 @@ pub fn record(state: &mut State, caller: &Caller, what: &str, mut detail: String
     let (user, client) = (Some(caller.user.clone()), Some(caller.client.clone()));
     let record = Record { time: state.clock().wall, user, client, what: what.to_owned(), detail, denied };
     // A client's own log names no other client, and no outsider can write to it.
-    let is_about_cluster =
-        ["backup.", "client.", "cluster.", "node.", "token.", "user.delete"].iter().any(|noun| what.starts_with(noun));
+    let is_about_cluster = ["backup.", "client.", "cluster.", "node.", "session.", "token.", "user.delete"]
+        .iter()
+        .any(|noun| what.starts_with(noun));
     let is_own = |client: &ClientId| {
         !is_about_cluster && Rights::of(state, Actor { client: *client, user: &caller.user }).is_member()
     };

@@ -3,6 +3,7 @@
 pub mod audit;
 mod needs;
 pub mod quotas;
+pub mod sessions;
 pub mod users;
 pub mod work;
 

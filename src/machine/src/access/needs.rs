@@ -37,7 +37,7 @@ pub(super) fn jobs(pattern: impl Into<Pattern>) -> Scope {
 const ALL: Pattern = Pattern::ALL;
 
 needs! {
-    ShowSelf, ShowCluster, ListClients => |_, r| r.need_some();
+    ShowSelf, ShowCluster, OpenSession, CloseSession, ListClients => |_, r| r.need_some();
     CreateClient, DeleteClient, SetQuota => |_, r| r.need_cluster("clients and quotas");
     GrantRight, RevokeRight, DeleteUser, ListUsers, CreateToken, RevokeToken, ListTokens
         => |_, r| r.need_cluster("users and tokens");
@@ -70,7 +70,7 @@ needs! {
     ListQueues, ListErrors => |it, r| r.need(View, queues(&it.pattern));
     AwaitEmpty => |it, r| r.need_one([View, Send], queues(&it.pattern));
     ShowQueue, ExplainQueue => |it, r| r.need_one([View, Pull], queues(&it.queue));
-    ListStops, ListTids => |_, r| r.need(View, queues(ALL));
+    ListStops, ListTids, TallyQueues => |_, r| r.need(View, queues(ALL));
     ListUnits => |it, r| r.need(if it.calls { ReadPayloads } else { View }, queues(&it.pattern));
     ShowUnit, TraceUnit => |it, r| r.on_unit(View, &it.tid);
     StopQueues, RestartQueues, ActivateQueues, RetryQueues, ParkFailed, RestoreParked, DeleteQueues
@@ -95,7 +95,7 @@ needs! {
     SuspendJobs => |_, r| r.need(Modify, jobs(ALL));
     ListRuns => |it, r| r.need(View, jobs(it.job.as_ref().map_or(ALL, Pattern::from)));
     ShowRun, AwaitRun, ExplainRun => |it, r| r.need(View, r.run(it.id));
-    ShowChain => |_, r| r.need(View, jobs(ALL));
+    ShowChain, ListEnded, ShowForecast => |_, r| r.need(View, jobs(ALL));
     ReadLog => |it, r| r.need(if it.spool { ReadSpool } else { ReadLogs }, r.run(it.id));
     PrintSpool => |it, r| r.need(ReadSpool, r.run(it.id)).and(r.need(RunCommand, Scope::ANY.commands(&it.command)));
     CancelRun, CaptureRun, ResumeRun, ArchiveRun => |it, r| r.on_run(it.id);

@@ -36,10 +36,22 @@ fn add_token(state: &mut State, CreateToken { user, sha256, note, lifetime }: Cr
 
 /// `configured` is the hash in the node's configuration, which holds until it has been enrolled.
 pub fn of_token(state: &State, sha256: &String, configured: &String) -> Option<Name> {
-    match state.tokens.get(sha256) {
-        Some(token) => token.expires.is_none_or(|end| state.clock().wall < end).then(|| token.user.clone()),
-        None => (sha256 == configured && !state.enrolled.contains_key(sha256)).then_some(Name::ADMIN),
-    }
+    let is_new = sha256 == configured && !state.enrolled.contains_key(sha256);
+    holder(state, sha256).cloned().or(is_new.then_some(Name::ADMIN))
+}
+
+/// None if the token is not known, or has expired.
+pub fn holder<'a>(state: &'a State, sha256: &String) -> Option<&'a Name> {
+    let token = state.tokens.get(sha256)?;
+    token.expires.is_none_or(|end| state.clock().wall < end).then_some(&token.user)
+}
+
+pub fn check_hash(sha256: &str, is_known: bool) -> Result<(), Refusal> {
+    let is_hash = sha256.len() == 64 && sha256.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    Refusal::first_of([
+        (!is_hash, "sha256 must be 64 lower-case hexadecimal digits"),
+        (is_known, "that secret is in use"),
+    ])
 }
 
 pub fn reads_metrics(state: &State, user: &Name) -> bool {
@@ -124,12 +136,7 @@ impl Changes for CreateToken {
             .map_err(|missing| missing.hint(format!("quorun user grant {} ROLE", quoted(&self.user))))?;
         limits::TOKENS.check(state.tokens.len() + 1)?;
         limits::REASON_BYTES.check(self.note.as_ref().map_or(0, String::len))?;
-        let is_hash =
-            self.sha256.len() == 64 && self.sha256.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
-        Refusal::first_of([
-            (!is_hash, "sha256 must be 64 lower-case hexadecimal digits"),
-            (state.tokens.contains_key(&self.sha256), "that token is in use"),
-        ])?;
+        check_hash(&self.sha256, state.tokens.contains_key(&self.sha256))?;
         Ok(add_token(state, self))
     }
 }

@@ -7,5 +7,6 @@ pub mod producers;
 pub mod scheduler;
 pub mod timers;
 
+pub mod resends;
 pub mod restoring;
 pub mod roster;

@@ -213,6 +213,7 @@ pub fn info(state: &State, name: &Name, address: &str) -> NodeInfo {
         address: address.to_owned(),
         alive: living.is_some(),
         voter: node.is_some_and(|node| node.renewal.voter),
+        applied: None,
         draining: node.is_some_and(|node| node.is_draining(state)),
         pending: state
             .plans

@@ -22,6 +22,8 @@ const BUDGET: usize = 500;
 #[serde(rename_all = "snake_case")]
 pub enum Timer {
     Producer(u64),
+    /// A user's idempotency key.
+    Key((Name, Tid)),
     Retry(UnitId),
     NotBefore(UnitId),
     Tid(Tid),
@@ -82,6 +84,12 @@ fn next(state: &State, client: ClientId, which: usize) -> Option<u64> {
     state.clients.get(&client)?.scheduler.timers.0[which]
 }
 
+/// Those that are set on the wall clock, the next first.
+pub fn coming(state: &State, client: ClientId) -> impl Iterator<Item = (Time, Timer)> {
+    let from = (WALL as u64, (next(state, client, WALL).unwrap_or(u64::MAX), 0));
+    state.timers.scan(client, Range::under(&from.0).from(&from)).map(|((_, (due, _)), timer)| (Time(due), timer))
+}
+
 pub fn fire_due(state: &mut State, client: ClientId) {
     for which in [ELAPSED, WALL] {
         let now = now(state.clock(), which);
@@ -106,6 +114,7 @@ pub fn fire_due(state: &mut State, client: ClientId) {
 fn fire(state: &mut State, client: ClientId, timer: Timer) -> usize {
     match timer {
         Timer::Producer(id) => producers::forget_when_idle(state, id),
+        Timer::Key(key) => super::resends::forget(state, &key),
         Timer::Tid(tid) => tids::expire(state, client, &tid),
         Timer::Trace(tid) => traces::expire(state, client, &tid),
         Timer::Edit(tid, fence) => edits::expire(state, client, tid, fence),

@@ -97,9 +97,12 @@ impl Changes for RaiseEvent {
 
 impl Answers for ListRaised {
     fn answer(self, state: &State, actor: Actor) -> Result<Page<Raised, u64>, Refusal> {
-        Ok(page(state.raised.scan(actor.client, Range::all().from(self.from.as_ref())), |_, raised| {
-            let cost = 1 + raised.runs.len() / RUNS_A_ROW;
-            (self.name.as_ref().is_none_or(|name| *name == raised.event).then_some(raised), cost)
-        }))
+        Ok(page(
+            state.raised.scan_either(actor.client, Range::all().from(self.from.as_ref()), self.newest_first),
+            |_, raised| {
+                let cost = 1 + raised.runs.len() / RUNS_A_ROW;
+                (self.name.as_ref().is_none_or(|name| *name == raised.event).then_some(raised), cost)
+            },
+        ))
     }
 }

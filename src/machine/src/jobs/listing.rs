@@ -8,7 +8,7 @@ use super::catalog::{self, Entry};
 use super::runs::{self, Run};
 use super::{planning, why};
 use crate::definitions;
-use crate::operations::{Actor, Answers, page};
+use crate::operations::{Actor, Answers, page, page_up_to};
 use crate::state::State;
 use crate::state::key::Range;
 
@@ -48,15 +48,17 @@ impl Answers for ListRuns {
             }
             (None, None) => {
                 let rows = state.runs.scan_either(client, Range::all().from(from.as_ref()), back);
-                return Ok(page(rows, |_, run| row(state, run)));
+                return Ok(page_up_to(self.limit, rows, |_, run| row(state, run)));
             }
         };
         let mut passed = 0;
-        Ok(page(ids, |id, is_wanted| match is_wanted.then(|| state.runs.get(client, &id)).flatten() {
-            Some(run) => row(state, run),
-            None => {
-                passed += 1;
-                (None, usize::from(passed % PASSED_A_ROW == 0))
+        Ok(page_up_to(self.limit, ids, |id, is_wanted| {
+            match is_wanted.then(|| state.runs.get(client, &id)).flatten() {
+                Some(run) => row(state, run),
+                None => {
+                    passed += 1;
+                    (None, usize::from(passed % PASSED_A_ROW == 0))
+                }
             }
         }))
     }

@@ -83,6 +83,17 @@ pub fn step_index(job: &Job, step: &Name) -> Result<usize, Refusal> {
     })
 }
 
+/// The first of the last entries that fill an eighth of a page.
+fn tail(state: &State, run: &Run) -> u64 {
+    let (mut bytes, last) = (0, state.run_logs.scan_back(run.client, Range::under(&run.info.id)));
+    let fitting = last.take(limits::PAGE_ROWS.most).take_while(|(_, entry)| {
+        let has_room = bytes < PAGE_BYTES / 8;
+        bytes += entry.text.len();
+        has_room
+    });
+    fitting.last().map_or(0, |((_, number), _)| number)
+}
+
 impl Answers for ReadLog {
     fn answer(self, state: &State, actor @ Actor { client, .. }: Actor) -> Result<LogPage, Refusal> {
         let run = runs::get(state, client, self.id)?;
@@ -94,8 +105,9 @@ impl Answers for ReadLog {
                 run.info.steps.iter().any(|step| step.number == entry.step + 1 && step.log_from <= number);
             entry.source == LogSource::Stdout && last_attempt
         };
-        let (mut entries, mut bytes, mut next) = (Vec::new(), 0, self.from);
-        let stored = state.run_logs.scan(client, Range::under(&self.id).from(&(self.id, self.from)));
+        let from = if self.tail { self.from.max(tail(state, &run)) } else { self.from };
+        let (mut entries, mut bytes, mut next) = (Vec::new(), 0, from);
+        let stored = state.run_logs.scan(client, Range::under(&self.id).from(&(self.id, from)));
         for ((_, number), entry) in stored.take(limits::PAGE_ROWS.most) {
             (next, bytes) = (number + 1, bytes + entry.text.len());
             let is_wanted = (!self.spool || is_spool(number, &entry)) && step.is_none_or(|step| step == entry.step);
@@ -105,10 +117,10 @@ impl Answers for ReadLog {
             }
         }
         let more_may_come = self.follow && !run.info.status.has_ended();
-        if more_may_come && next == self.from {
+        if more_may_come && next == from {
             return Err(Refusal::not_yet(format!("run {} is {}", self.id, run.info.status)));
         }
-        Ok(LogPage { entries, next: (more_may_come || next < run.log_entries).then_some(next) })
+        Ok(LogPage { from, entries, next: (more_may_come || next < run.log_entries).then_some(next) })
     }
 }
 

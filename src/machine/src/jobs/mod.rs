@@ -22,6 +22,7 @@ pub mod planning;
 pub mod runs;
 pub mod steps;
 pub mod tasks;
+pub mod timeline;
 mod why;
 
 use quorun_api::{Fence, Name, RunId, Span, Time};
@@ -46,6 +47,8 @@ pub struct Ledger {
     review_asked: u64,
     /// No leftover comes before this.
     cleaned: (Elapsed, u64),
+    /// No run has taken longer.
+    longest: Span,
 }
 
 fn ledger(state: &State, client: ClientId) -> Ledger {

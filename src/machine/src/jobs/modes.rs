@@ -23,6 +23,17 @@ pub struct Modes {
     /// The timetable's last switch that was made, or passed over.
     followed: Option<Time>,
     asked: Option<u64>,
+    switches: Switches,
+}
+
+const SWITCHES_KEPT: usize = 50;
+
+type Switches = Vec<(Time, Option<Name>)>;
+
+/// The last switches, and the timetable with the zone that applies.
+pub fn history(state: &State) -> (Switches, Option<Timetable>) {
+    let with_zone = |it: Timetable| Timetable { tz: Some(planning::zone(state, clients::DEFAULT, &it.tz)), ..it };
+    (state.globals.modes.switches.clone(), timetable(state).map(with_zone))
 }
 
 /// What the active mode sets for a node.
@@ -96,6 +107,8 @@ fn switch(state: &mut State, mode: Option<OperationMode>, by: Option<Name>) {
     }
     (modes.active, modes.info) =
         (mode, ModeInfo { active: name.clone(), since, by, next_switch: modes.info.next_switch });
+    modes.switches.extend(since.map(|now| (now, name.clone())));
+    modes.switches.drain(..modes.switches.len().saturating_sub(SWITCHES_KEPT));
     crate::access::audit::note(state, "mode", format!("the operation mode is {}", name.as_deref().unwrap_or("none")));
     for (client, name) in state.client_ids.values().copied().cartesian_product(name).collect::<Vec<_>>() {
         JobTimer::ModeBegan(name).after(state, client, Span(0));

@@ -22,7 +22,7 @@ const REVIEWED_AT_ONCE: usize = 100;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Where an interval is counted from.
-    anchor: Time,
+    pub anchor: Time,
     /// Every time up to this one is accounted for.
     after: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]

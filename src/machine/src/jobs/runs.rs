@@ -64,6 +64,9 @@ pub struct Run {
     /// Its key among the leftovers, while it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leftover: Option<(Elapsed, u64)>,
+    /// Its key on the timeline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traced: Option<Time>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -187,6 +190,7 @@ pub fn create(state: &mut State, Actor { client, user }: Actor, name: Name, job:
         spilled,
         prints,
         leftover,
+        traced: None,
     }
 }
 
@@ -219,7 +223,7 @@ pub fn set_hold(state: &mut State, run: &mut Run, hold: Option<Hold>) {
 
 /// Ends a run that has no work process. It is passed on to its successors.
 pub fn end(state: &mut State, mut run: Run, status: RunStatus, cause: Option<String>) {
-    let was_queued = matches!(run.hold, Some(Hold::Turn(_)));
+    let (was_queued, was_active) = (matches!(run.hold, Some(Hold::Turn(_))), run.info.status == RunStatus::Active);
     lanes::leave(state, run.client, run.spot.take());
     set_hold(state, &mut run, None);
     set_status(state, &mut run, status);
@@ -238,6 +242,9 @@ pub fn end(state: &mut State, mut run: Run, status: RunStatus, cause: Option<Str
     run.leftover = Some(cleanup::leave(state, run.client, Leftover::Run(run.info.id)));
     admission::leave_turns(state, &mut run, was_queued);
     catalog::record(state, &run);
+    if was_active {
+        super::timeline::record(state, &mut run);
+    }
     run.attempt = None;
     chains::announce(state, &run);
     save(state, run);
@@ -262,6 +269,7 @@ pub fn reopen(state: &mut State, run: &mut Run, why: String) {
 pub fn erase(state: &mut State, mut run: Run) {
     let (client, id) = (run.client, run.info.id);
     cleanup::forget(state, &mut run);
+    super::timeline::forget(state, &run);
     state.runs.remove(client, &id);
     state.run_jobs.remove(client, &id);
     state.runs_by_job.remove(client, &(run.info.job, id));

@@ -13,6 +13,7 @@ use super::{JobTimer, admission, catalog, launches, log, tasks};
 use crate::cluster::clients;
 use crate::operations::Actor;
 use crate::state::{ClientId, State};
+use crate::timings::{self, Stage};
 use crate::work::claims::{self, Claim, Runner, Work, WorkProcess};
 use crate::work::dispatch::Start;
 use crate::work::lanes::{self, Lane};
@@ -93,10 +94,8 @@ pub fn activate(state: &mut State, run: &mut Run, node: Name) {
     if run.info.attempts == 0 {
         let delay = run.ready_since.map(|since| state.clock().since(since)).unwrap_or_default();
         run.info.delay = Some(delay);
-        clients::update(state, run.client, |client| {
-            client.totals.runs_started += 1;
-            client.totals.start_delay += delay.0;
-        });
+        clients::update(state, run.client, |client| client.totals.runs_started += 1);
+        timings::note(state, run.client, Stage::RunWaited, None, delay);
     }
     let info = &mut run.info;
     (info.node, info.started, info.exit_code, info.attempts) =

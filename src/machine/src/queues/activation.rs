@@ -8,6 +8,7 @@ use super::{completion, outages};
 use crate::access::work::may_start;
 use crate::outbound::sides;
 use crate::state::{ClientId, State};
+use crate::timings::{self, Stage};
 use crate::work::claims::{self, Activation, Claim, Work, WorkProcess};
 use crate::work::dispatch::Start;
 use crate::work::placement::{self, Seat, Shortage};
@@ -96,6 +97,9 @@ fn hand_out(
             && may_start(state, unit, terms.user.as_ref()).is_ok()
     };
     let in_hand = batch(state, first, &queue, most, fits);
+    for unit in in_hand.iter().filter(|unit| unit.attempt == 0) {
+        timings::note(state, client, Stage::UnitWaited, Some(&terms.pattern), state.clock().wall.since(unit.sent));
+    }
     pacing::count_starts(state, client, terms, in_hand.len());
 
     let activation = Activation {

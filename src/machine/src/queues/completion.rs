@@ -12,6 +12,7 @@ use crate::definitions;
 use crate::operations::Actor;
 use crate::outbound::{receiving, sides};
 use crate::state::{ClientId, State};
+use crate::timings::{self, Stage};
 use crate::work::claims::{Activation, Claim, Work};
 
 /// No handler can put its unit off for longer.
@@ -61,6 +62,10 @@ pub fn end(state: &mut State, claim: &Claim, activation: &Activation, outcome: O
     }
     clients::update(state, client, |client| client.totals.units_done += done as u64);
 
+    let (took, stages) = (state.clock().since(claim.granted), std::iter::repeat_n(Stage::UnitDone, done));
+    for stage in stages.chain(failure.as_ref().map(|_| Stage::UnitFailed)).filter(|_| claim.process.is_some()) {
+        timings::note(state, client, stage, Some(&activation.registration), took);
+    }
     let failed = unfinished.first().zip(failure.clone());
     put_back(state, client, &unfinished[usize::from(failed.is_some())..]);
     if let Some((unit, failure)) = failed.and_then(|(id, failure)| Some((state.units.get(client, id)?, failure))) {

@@ -2,12 +2,12 @@
 
 use itertools::Either;
 use quorun_api::{
-    AwaitEmpty, ListQueues, ListUnits, Page, Place, QueueInfo, QueueName, QueueStatus, Refusal, ShowQueue, UnitInfo,
-    quoted,
+    AwaitEmpty, ListQueues, ListUnits, Page, Place, QueueInfo, QueueName, QueueStatus, Refusal, ShowQueue, Tally,
+    TallyQueues, UnitInfo, quoted,
 };
 
 use super::{outages, status, traces, why};
-use crate::operations::{Actor, Answers, page};
+use crate::operations::{Actor, Answers, page, page_up_to};
 use crate::state::State;
 use crate::state::key::Range;
 
@@ -25,11 +25,31 @@ impl Answers for ListQueues {
         } else {
             Either::Right(state.queues.scan(client, range).map(|(name, queue)| (name, Some(queue))))
         };
-        Ok(page(queues, |name, queue| {
+        Ok(page_up_to(self.limit, queues, |name, queue| {
             let (info, cost) = status::info(state, client, name, queue);
             let hangs = !matches!(info.status, QueueStatus::Ready | QueueStatus::Running);
             (((hangs || !self.hanging) && (info.error.is_some() || !self.errors)).then_some(info), cost)
         }))
+    }
+}
+
+impl Answers for TallyQueues {
+    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<Tally, QueueName>, Refusal> {
+        let page = page(state.queues.scan(client, Range::all().from(self.from.as_ref())), |name, queue| {
+            let Some(unit) = state.units.get(client, &queue.first) else { return (None, 1) };
+            let tally = Tally {
+                destination: crate::outbound::sides::destination(state, client),
+                registration: crate::definitions::registration_of(state, client, &name).map(|it| it.pattern.clone()),
+                status: status::cause(state, client, &name, Some((&queue, &unit))).status,
+                queues: 1,
+                units: queue.depth,
+                oldest: unit.not_before.unwrap_or(unit.sent),
+                oldest_queue: name,
+            };
+            // Nobody waits for these pages, so they are small, and hold up the log for less long.
+            (Some(tally), 4 * unit.queues.len())
+        });
+        Ok(Page { rows: Tally::merge(page.rows), next: page.next })
     }
 }
 
@@ -73,7 +93,7 @@ impl Answers for ListUnits {
                     .map(|(place, ())| place),
             )
         };
-        Ok(page(places.map(|(name, sequence)| (Place { name, sequence }, ())), |place, ()| {
+        Ok(page_up_to(self.limit, places.map(|(name, sequence)| (Place { name, sequence }, ())), |place, ()| {
             let unit = state.units.get(client, &place.sequence);
             let Some(unit) = unit.filter(|unit| unit.queues.iter().any(|queue| self.pattern.matches(queue))) else {
                 return (None, 1);

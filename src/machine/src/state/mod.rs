@@ -72,6 +72,8 @@ macro_rules! tables {
             /// Derived from the claims.
             pub load: Load,
             pub wakeups: BTreeSet<Wakeup>,
+            /// Of the last entry.
+            pub timings: Vec<crate::timings::Timing>,
             deleted_clients: Vec<ClientId>,
             /// The counter at the last write.
             written: u64,
@@ -81,8 +83,8 @@ macro_rules! tables {
             const TAGS: &[u8] = &[$($tag),*];
 
             fn open_tables(store: &Arc<dyn Store>, globals: Globals) -> Self {
-                let (load, wakeups, deleted_clients) = Default::default();
-                Self { $($name: Stored::open($tag, store),)* written: globals.counter, globals, load, wakeups, deleted_clients }
+                let (load, wakeups, timings, deleted_clients) = Default::default();
+                Self { $($name: Stored::open($tag, store),)* written: globals.counter, globals, load, wakeups, timings, deleted_clients }
             }
 
             pub fn unwritten_rows(&self) -> usize {
@@ -123,6 +125,10 @@ tables! {
     15 plans: Resident<Name, Plan>,
     /// The Raft ids of nodes that have been removed.
     16 retired: Resident<u64, ()>,
+    /// By their SHA-256.
+    17 sessions: Resident<String, crate::access::sessions::Session>,
+    /// The replies for each user's idempotency keys.
+    18 keys: Table<(Name, Tid), crate::cluster::resends::Answered>,
 
     20 registrations: PerClient<Pattern, Registration>,
     21 handlers: PerClient<Name, Handler>,
@@ -187,6 +193,8 @@ tables! {
     63 raised_keys: Table<Tid, u64>,
     /// The task that waits in a lane with each ticket.
     64 task_tickets: Table<u64, (RunId, u64)>,
+    /// The runs that have started and ended, by the time of their end.
+    65 ended: Table<(u64, RunId), crate::jobs::timeline::Trace>,
 }
 
 const GLOBALS: [u8; 1] = [1];

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use itertools::Itertools;
 use quorun_api::*;
-use quorun_machine::{Assignment, Caller, Command};
+use quorun_machine::{Assignment, Command};
 use serde_json::{Value, json};
 
 use crate::rig::{Rig, parse};
@@ -69,7 +69,7 @@ pub fn samples() -> Vec<(&'static str, Value)> {
     let unit = Unit { calls: vec![Call { function: parse("f"), payload: Payload::NULL }], ..Unit::default() };
     let groups = [
         (
-            "backup.create cluster.resume cluster.status cluster.verify claim.list client.list destination.list event.history log.audit log.system mode.show mode.switch periodic.list queue.stops run.list tid.list tid.stamp token.list user.list user.self",
+            "backup.create cluster.resume cluster.status cluster.verify claim.list client.list destination.list event.history log.audit log.system mode.show mode.switch periodic.list queue.stops queue.tally run.list tid.list tid.stamp token.list user.list user.self",
             json!({}),
         ),
         (
@@ -89,6 +89,10 @@ pub fn samples() -> Vec<(&'static str, Value)> {
             json!({ "tid": "t" }),
         ),
         ("claim.renew claim.read step.checkpoint step.wait-cancel unit.edit-end", json!({ "fence": 1 })),
+        ("run.ended", json!({ "since": "2027-01-01T00:00:00Z", "until": "2027-01-02T00:00:00Z" })),
+        ("run.forecast", json!({ "until": "2027-01-02T00:00:00Z" })),
+        ("session.open", json!({ "sha256": "short", "by": "x" })),
+        ("session.close", json!({ "sha256": "x" })),
         ("queue.show queue.why", json!({ "queue": "Q" })),
         ("user.grant user.revoke", json!({ "user": "u", "right": "view" })),
         ("definition.apply", json!({ "set": [job("j", json!({ "function": "f" }))] })),
@@ -144,7 +148,8 @@ fn each_role_may_do_just_what_is_listed() {
         let mut at_home = shop();
         at_home.client = Name::DEFAULT_CLIENT;
         assert_denied(ask(&mut at_home, "the-monitor", name, fields.clone()), "");
-        let is_about_self = ["user.self", "cluster.status", "client.list"].contains(&name);
+        let is_about_self =
+            ["user.self", "cluster.status", "client.list", "session.open", "session.close"].contains(&name);
         assert_eq!(
             ask(&mut at_home, "stranger", name, fields.clone()).is_err_and(|it| it.kind == RefusalKind::Denied),
             !is_about_self,
@@ -350,7 +355,7 @@ fn a_ticket_of_another_user_gets_no_reply_and_takes_no_turn() {
     for number in [rig.ticket.number, rig.ticket.number + 1] {
         let stolen = Command::Change {
             caller: caller.clone(),
-            ticket: Some(Ticket { number, ..rig.ticket }),
+            once: Some(quorun_machine::Once::Ticket(Ticket { number, ..rig.ticket })),
             change: change.clone(),
         };
         assert_eq!(rig.apply(stolen).unwrap_err().kind, RefusalKind::OutcomeUnknown);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use quorun_api::encoding::{decode, encode};
-use quorun_api::{Listing, Name, Offer, Operation, Refusal, RefusalKind, Request, Span, Ticket, Time};
-use quorun_machine::{Assignment, Caller, Command, Holder, Leader, Machine, MemoryStore, Renewal, Reply, Stamp, Tick};
+use quorun_api::{Caller, Listing, Name, Offer, Operation, Refusal, RefusalKind, Request, Span, Ticket, Time};
+use quorun_machine::{Assignment, Command, Holder, Leader, Machine, MemoryStore, Renewal, Reply, Stamp, Tick};
 
 /// 2027-01-01T00:00:00Z.
 pub const START: Time = Time(1_798_761_600_000);
@@ -87,8 +87,14 @@ impl Rig {
             Request::Change(change) => {
                 self.ticket.number += 1;
                 let command = match self.machine.obstacle(&change) {
-                    Some(refusal) => Command::Refuse { ticket: self.ticket, user: caller.user, refusal },
-                    None => Command::Change { caller, ticket: Some(self.ticket), change: change.clone() },
+                    Some(refusal) => {
+                        Command::Refuse { once: quorun_machine::Once::Ticket(self.ticket), user: caller.user, refusal }
+                    }
+                    None => Command::Change {
+                        caller,
+                        once: Some(quorun_machine::Once::Ticket(self.ticket)),
+                        change: change.clone(),
+                    },
                 };
                 match self.apply(command) {
                     // The cluster has forgotten the idle producer. The SDK opens another too.

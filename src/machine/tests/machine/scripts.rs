@@ -319,7 +319,13 @@ impl Story {
                 rig.call(ListErrors { pattern: Pattern::ALL, from: None })?.rows.into_iter().map(line).collect()
             }
             "units" | "parked" => {
-                let list = ListUnits { pattern: parse(first), calls: false, parked: what == "parked", from: None };
+                let list = ListUnits {
+                    limit: None,
+                    pattern: parse(first),
+                    calls: false,
+                    parked: what == "parked",
+                    from: None,
+                };
                 vec![format!("[{}]", rig.call(list)?.rows.iter().map(|unit| &unit.tid).join(" "))]
             }
             "periodic" => {

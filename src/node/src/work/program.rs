@@ -3,8 +3,8 @@
 use std::process::Stdio;
 
 use quorun_api::encoding::decode;
-use quorun_api::{LogPage, Name, Query, ReadLog, Refusal};
-use quorun_machine::{Caller, Exit, Program};
+use quorun_api::{Caller, LogPage, Name, Query, ReadLog, Refusal};
+use quorun_machine::{Exit, Program};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorun_api::{Fence, Name, Offer, Refusal, WorkerId};
-use quorun_machine::{Assignment, Caller, Standing};
-use quorun_sdk::service::{HOLD, Polled};
+use quorun_api::{Caller, Fence, Name, Offer, Outcome, Polled, Refusal, WorkerId};
+use quorun_machine::{Assignment, Command, Reply, Standing};
+use quorun_replica::Priority;
+use quorun_sdk::service::HOLD;
+use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -48,6 +50,12 @@ struct Attached {
     bell: Arc<Notify>,
 }
 
+/// So no user can poll or report for another's worker.
+fn owned(worker: WorkerId, user: &Name) -> WorkerId {
+    let hash = Sha256::new().chain_update(worker.to_be_bytes()).chain_update(&**user).finalize();
+    hash[..8].iter().fold(0, |id, byte| id << 8 | u64::from(*byte))
+}
+
 impl Workers {
     pub fn new(cluster: Replicated, leases: Leases) -> Self {
         Self { cluster, leases, roster: Arc::default() }
@@ -67,7 +75,13 @@ impl Workers {
         }
     }
 
+    pub async fn report(&self, user: &Name, worker: WorkerId, outcomes: Vec<Outcome>) -> Reply {
+        let report = Command::Report { worker: Some(owned(worker, user)), user: Some(user.clone()), outcomes };
+        self.cluster.propose(&report, Priority::Normal).await
+    }
+
     pub async fn poll(&self, connection: u64, user: &Name, offer: Offer, after: Fence) -> Result<Polled, Refusal> {
+        let offer = Offer { worker: owned(offer.worker, user), ..offer };
         let caller = Caller { client: offer.client.clone(), user: user.clone(), to: None };
         let (arrived, id, hold) = (uptime(), offer.worker, if offer.concurrency > 0 { HOLD } else { STOPPING_HOLD });
         let (since, bell) = match self.refresh(connection, &offer) {

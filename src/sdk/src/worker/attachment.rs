@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorun_api::{CANCEL_GRACE, Failure, Fence, Name, Offer, Outcome, Task};
+use quorun_api::{CANCEL_GRACE, Failure, Fence, Name, Offer, Outcome, Polled, Task};
 use quorun_wire::within;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::handlers::Handlers;
 use crate::link::{Link, no_answer};
-use crate::service::{Polled, QuorunClient};
+use crate::service::QuorunClient;
 use crate::{Error, ErrorKind};
 
 /// Long enough for the largest tasks to arrive.

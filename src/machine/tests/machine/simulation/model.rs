@@ -69,7 +69,10 @@ impl Model {
 
     /// The machine decides when attempts have run out, so the model takes its word for which units are parked.
     pub fn follow_parking(&mut self, rig: &mut Rig) {
-        for unit in rig.call(ListUnits { pattern: Pattern::ALL, calls: false, parked: true, from: None }).unwrap().rows
+        for unit in rig
+            .call(ListUnits { limit: None, pattern: Pattern::ALL, calls: false, parked: true, from: None })
+            .unwrap()
+            .rows
         {
             if !self.parked.contains_key(&unit.tid) {
                 let parked = (rig.client.clone(), self.remove(&rig.client, &unit.tid));

@@ -194,7 +194,7 @@ impl World {
 
     fn restore(&mut self, pattern: Pattern) {
         let client = self.rig.client.clone();
-        let list = ListUnits { pattern: pattern.clone(), calls: false, parked: true, from: None };
+        let list = ListUnits { limit: None, pattern: pattern.clone(), calls: false, parked: true, from: None };
         let parked = self.rig.call(list).unwrap().rows;
         self.rig.call(RestoreParked { pattern, filter: Filter::default() }).ok();
         for UnitInfo { tid, .. } in parked {

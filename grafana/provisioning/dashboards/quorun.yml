@@ -1,0 +1,7 @@
+apiVersion: 1
+providers:
+  - name: quorun
+    folder: quorun
+    type: file
+    options:
+      path: /var/lib/grafana/dashboards
