@@ -1,9 +1,9 @@
 # Scrape every node: a client's series come from the one that leads its scheduler.
 #
-#   quorun user grant prometheus monitor
-#   quorun token create prometheus > /etc/prometheus/quorun.token
+#   quorun user create prometheus --role monitor > /etc/prometheus/quorun.token
 #
 # quorun-ca.pem holds the text of tls.ca from a profile.
+rule_files: [quorun-alerts.yml] # A copy of grafana/alerts.yml
 scrape_configs:
   - job_name: quorun
     scrape_interval: 15s

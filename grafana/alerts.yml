@@ -3,8 +3,8 @@ groups:
   - name: quorun
     rules:
       - alert: QuorunNoLeader
-        expr: max by (job) (changes(quorun_raft_applied_index[1m])) == 0
-        for: 1m
+        expr: max by (job) (changes(quorun_raft_applied_index[3m])) == 0
+        for: 90s
         labels: {severity: critical}
         annotations:
           summary: "The cluster commits nothing, so it has no leader with a majority"

@@ -11,6 +11,19 @@ need() {
 need cargo "install Rust 1.95 or later, from https://rustup.rs"
 need cc "install a C compiler (Debian: apt-get install build-essential)"
 
+# The tests drive a browser, a database and Prometheus.
+if [[ ${1:-} == tests ]]; then
+    missing=()
+    [[ -x /usr/bin/chromedriver ]] || missing+=(chromium-driver)
+    command -v promtool >/dev/null || missing+=(prometheus)
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
+    if ((${#missing[@]})); then
+        ((EUID == 0)) || { echo "error: the tests need: apt-get install ${missing[*]}" >&2; exit 1; }
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
+    fi
+fi
+
 # The version that the rocksdb crate binds.
 rocksdb=11.8.1
 native=$PWD/.native

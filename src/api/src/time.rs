@@ -17,6 +17,9 @@ pub struct Time(pub u64);
 pub struct Span(pub u64);
 
 impl Time {
+    /// The year 9000 begins. It leaves room to reckon with years before the calendar's library ends.
+    pub const LAST: Self = Self(221_845_392_000_000);
+
     pub fn now() -> Self {
         Self::from(jiff::Timestamp::now())
     }
@@ -43,7 +46,7 @@ impl From<jiff::Timestamp> for Time {
 
 impl From<Time> for jiff::Timestamp {
     fn from(time: Time) -> Self {
-        i64::try_from(time.0).ok().and_then(|ms| Self::from_millisecond(ms).ok()).unwrap_or(Self::MAX)
+        Self::from_millisecond(time.min(Time::LAST).0 as i64).unwrap_or(Self::MAX)
     }
 }
 
@@ -52,7 +55,8 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
         let invalid = |_| format!("{text:?} is not a time with an offset, such as 2027-03-01T22:00:00+01:00");
-        text.parse::<jiff::Timestamp>().map(Self::from).map_err(invalid).map_err(Refusal::invalid)
+        let time = text.parse::<jiff::Timestamp>().map(Self::from).map_err(invalid).map_err(Refusal::invalid)?;
+        Refusal::first_of([(time >= Self::LAST, "a time must be before the year 9000")]).map(|()| time)
     }
 }
 

@@ -14,18 +14,20 @@ use serde_json::json;
 use crate::output::Output;
 use crate::serve::{self, Configured};
 
+const FILE: &str = "quorun.backup";
+
 #[derive(clap::Subcommand)]
 pub enum Verb {
-    /// Copy all that the cluster holds to a new file, while it runs. The file holds secrets
-    Create { file: PathBuf },
+    /// Copy all that the cluster holds into a folder, while it runs. The copy holds secrets
+    Create { dir: PathBuf },
     /// Check that a backup is whole
-    Check { file: PathBuf },
+    Check { dir: PathBuf },
     /// Begin a new cluster from a backup, on one of its nodes, before any has been started
     #[command(
-        after_help = "Example:\n  quorun init new --node a=127.0.0.1:7400 --node b=127.0.0.1:7410 --node c=127.0.0.1:7420\n  quorun backup restore shop.backup --config new/a/quorun.toml"
+        after_help = "Example:\n  quorun init new --node a=127.0.0.1:7400 --node b=127.0.0.1:7410 --node c=127.0.0.1:7420\n  quorun backup restore monday --config new/a/quorun.toml"
     )]
     Restore {
-        file: PathBuf,
+        dir: PathBuf,
         #[command(flatten)]
         config: Configured,
     },
@@ -39,14 +41,16 @@ pub enum Verb {
 
 impl Verb {
     pub async fn run(self, connect: impl FnOnce() -> Result<Connection, Refusal>, output: Output) -> Result<()> {
-        let parts = |file: &PathBuf| {
-            File::open(file)
+        let parts = |dir: &PathBuf| {
+            let file = dir.join(FILE);
+            File::open(&file)
                 .map(|file| backup::read(BufReader::new(file)))
                 .with_context(|| format!("cannot read {}", file.display()))
         };
         let (source, from, config) = match self {
-            Self::Create { file } => {
-                anyhow::ensure!(!file.exists(), "{} already exists; choose another name", file.display());
+            Self::Create { dir } => {
+                let file = dir.join(FILE);
+                anyhow::ensure!(!file.exists(), "{} already exists; choose another folder", file.display());
                 let mut out = PrivateFile::create(&file)?;
                 let bytes = connect()?.backup(&mut out.file).await?;
                 out.keep()?;
@@ -55,11 +59,11 @@ impl Verb {
                     format!("wrote {}, of {}", file.display(), Size(bytes)),
                 );
             }
-            Self::Check { file } => {
-                parts(&file)?.try_for_each(|part| part.map(drop)).with_context(|| file.display().to_string())?;
-                return output.say(&json!({ "file": file }), format!("{} is whole", file.display()));
+            Self::Check { dir } => {
+                parts(&dir)?.try_for_each(|part| part.map(drop)).with_context(|| dir.display().to_string())?;
+                return output.say(&json!({ "file": dir.join(FILE) }), format!("{} is whole", dir.display()));
             }
-            Self::Restore { file, config } => (Source::Backup(Box::new(parts(&file)?)), file, config.read()?),
+            Self::Restore { dir, config } => (Source::Backup(Box::new(parts(&dir)?)), dir, config.read()?),
             Self::Recover { data, config } => (Source::Folder(data.clone()), data, config.read()?),
         };
         let restored = quorun_node::refound(&config, source)

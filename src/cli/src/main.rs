@@ -209,7 +209,7 @@ impl Cli {
             Command::Cluster(verb) => verb.run(&context.connect()?, output).await,
             Command::Node(verb) => verb.run(|| context.connect(), output).await,
             Command::Backup(verb) => verb.run(|| context.connect(), output).await,
-            Command::User(verb) => verb.run(&context.connect()?, output).await,
+            Command::User(verb) => verb.run(&context.connect()?, context.profile()?, output).await,
             Command::Token(verb) => verb.run(&context.connect()?, context.profile()?, output).await,
             Command::Log(verb) => verb.run(&context.connect()?, output).await,
             Command::Client(verb) => verb.run(&context.connect()?, output).await,

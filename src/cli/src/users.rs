@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures::StreamExt;
 use quorun_api::{
     DeleteUser, GrantRight, ListAudit, ListSystemLog, ListTokens, ListUsers, Name, Record, RevokeRight, RevokeToken,
-    ShowSelf, Span, TokenInfo, UserInfo,
+    Right, Scope, ShowSelf, Span, TokenInfo, UserInfo,
 };
 use quorun_node::setup::PrivateFile;
 use quorun_sdk::{Connection, Profile};
@@ -16,6 +16,21 @@ use crate::output::{Column, Confirm, Output, joined, optional};
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
+    /// Give a user a role in the client, and make it a token, which cannot be had again
+    #[command(
+        after_help = "Example:\n  quorun user create shop --role producer --queues 'ORDER_*' --profile-out shop.toml"
+    )]
+    Create {
+        name: Name,
+        /// viewer, producer, worker, planner, operator, admin or monitor
+        #[arg(long)]
+        role: Right,
+        #[command(flatten)]
+        scope: Box<Scope>,
+        /// Write a whole profile with the token to this new file
+        #[arg(long, value_name = "FILE")]
+        profile_out: Option<PathBuf>,
+    },
     /// Give a user a role or a right in the client. A user comes to be with the first
     #[command(
         after_help = "Examples:\n  quorun user grant shop producer --queues 'ORDER_*'\n  quorun user grant ann run-command --commands backup\n  quorun token create shop --out shop.toml"
@@ -98,8 +113,13 @@ const AUDIT: &[Column<Record>] = &[
 ];
 
 impl Verb {
-    pub async fn run(self, quorun: &Connection, output: Output) -> Result<()> {
+    pub async fn run(self, quorun: &Connection, profile: Profile, output: Output) -> Result<()> {
         let user = match self {
+            Self::Create { name, role, scope, profile_out } => {
+                let out = profile_out.map(ProfileFile::create).transpose()?;
+                quorun.call(GrantRight { user: name.clone(), right: role, scope: *scope }).await?;
+                return hand_over(quorun.create_token(name, None, None).await?, out, profile, output);
+            }
             Self::Grant(grant) => quorun.call(*grant).await?,
             Self::Revoke(revoke) => quorun.call(revoke).await?,
             Self::Own => quorun.with_client(Name::DEFAULT_CLIENT).call(ShowSelf {}).await?,
@@ -115,23 +135,35 @@ impl Verb {
     }
 }
 
+/// It is made before the token, so that no token is lost to a wrong path.
+struct ProfileFile(PrivateFile, PathBuf);
+
+impl ProfileFile {
+    fn create(path: PathBuf) -> Result<Self> {
+        anyhow::ensure!(!path.exists(), "{} already exists, and its token would be lost", path.display());
+        Ok(Self(PrivateFile::create(&path)?, path))
+    }
+}
+
+fn hand_over(
+    (token, info): (String, TokenInfo),
+    out: Option<ProfileFile>,
+    profile: Profile,
+    output: Output,
+) -> Result<()> {
+    let json = json!({ "id": info.id, "token": token });
+    let Some(ProfileFile(mut out, path)) = out else { return output.say(&json, &token) };
+    std::io::Write::write_all(&mut out.file, toml::to_string(&Profile { token, ..profile })?.as_bytes())?;
+    out.keep()?;
+    output.say(&json, format!("wrote the profile {}, with token {} of user {}", path.display(), info.id, info.user))
+}
+
 impl TokenVerb {
     pub async fn run(self, quorun: &Connection, profile: Profile, output: Output) -> Result<()> {
         match self {
-            Self::Create { user, note, expires_in, out: None } => {
-                let (token, info) = quorun.create_token(user, note, expires_in).await?;
-                output.say(&json!({ "id": info.id, "token": token }), &token)
-            }
-            Self::Create { user, note, expires_in, out: Some(path) } => {
-                anyhow::ensure!(!path.exists(), "{} already exists, and its token would be lost", path.display());
-                let mut out = PrivateFile::create(&path)?;
-                let (token, info) = quorun.create_token(user, note, expires_in).await?;
-                std::io::Write::write_all(&mut out.file, toml::to_string(&Profile { token, ..profile })?.as_bytes())?;
-                out.keep()?;
-                output.say(
-                    &info,
-                    format!("wrote the profile {}, with token {} of user {}", path.display(), info.id, info.user),
-                )
+            Self::Create { user, note, expires_in, out } => {
+                let out = out.map(ProfileFile::create).transpose()?;
+                hand_over(quorun.create_token(user, note, expires_in).await?, out, profile, output)
             }
             Self::List => output.rows(quorun.call(ListTokens {}).await?, TOKENS, "No tokens.").await,
             Self::Revoke(revoke) => {

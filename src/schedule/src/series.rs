@@ -40,6 +40,9 @@ impl Series {
 
     /// The first due time after `after`.
     pub fn next(&self, after: Time) -> Result<Option<Due>, Refusal> {
+        if after >= Time::LAST {
+            return Ok(None);
+        }
         let mut after = self.within_dates(Timestamp::from(after) + TICK) - TICK;
         let mut last_day = self.start.end_date;
         let may_end = |after| self.start.end_date.is_some_and(|end| self.zone.start_of(end.plus(1)) - TICK <= after);

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, HttpBody, to_bytes};
+use axum::body::{Body, HttpBody};
 use bytes::Bytes;
+use futures::TryStreamExt;
 use quorun_api::{Refusal, RefusalKind};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -19,13 +20,22 @@ static ROOM: Semaphore = Semaphore::const_new(5 * MOST_BYTES);
 /// Keep the permit for as long as what was read from the body.
 pub async fn read(body: Body) -> Result<(Bytes, Option<SemaphorePermit<'static>>), Refusal> {
     let too_large = || Refusal::new(RefusalKind::TooLarge, "the limit is 48 MiB for a request's body");
-    let bytes = body.size_hint().upper().map_or(MOST_BYTES, |bytes| bytes as usize);
-    if bytes > MOST_BYTES {
+    if body.size_hint().lower() > MOST_BYTES as u64 {
         return Err(too_large());
     }
     let read = async {
-        let room = if bytes > SMALL_BYTES { ROOM.acquire_many(bytes as u32).await.ok() } else { None };
-        Ok((to_bytes(body, MOST_BYTES).await.map_err(|_| too_large())?, room))
+        let most = body.size_hint().upper().map_or(MOST_BYTES, |bytes| bytes as usize);
+        let (mut parts, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), None);
+        while let Some(part) = parts.try_next().await.map_err(|error| Refusal::invalid(format!("the body: {error}")))? {
+            if bytes.len() + part.len() > MOST_BYTES {
+                return Err(too_large());
+            } else if bytes.len() + part.len() > SMALL_BYTES && room.is_none() {
+                room = ROOM.acquire_many(most as u32).await.ok();
+            }
+            bytes.extend_from_slice(&part);
+        }
+        let needed = room.and_then(|mut room| room.split(bytes.len()));
+        Ok((bytes.into(), needed))
     };
     let late = Refusal::unavailable("the body did not arrive in time, or the node is busy with other large ones");
     tokio::time::timeout(ARRIVES_WITHIN, read).await.map_err(|_| late)?

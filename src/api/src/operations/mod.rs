@@ -134,7 +134,7 @@ macro_rules! operations {
                 "queue.wait" AwaitEmpty -> (),
                 "queue.why" ExplainQueue -> Why,
                 "run.chain" ShowChain -> Vec<RunInfo>,
-                "run.ended" ListEnded -> Page<EndedRuns, ($crate::Time, RunId)>,
+                "run.ended" ListEnded -> Page<EndedRuns, EndedCursor>,
                 "run.forecast" ShowForecast -> Forecast,
                 "run.list" ListRuns -> Page<RunInfo, RunId>,
                 "run.log" ReadLog -> LogPage,
@@ -253,7 +253,7 @@ listings! {
     ListQueues: QueueInfo, crate::QueueName;
     ListErrors: ErrorGroup, crate::QueueName;
     TallyQueues: Tally, crate::QueueName;
-    ListEnded: EndedRuns, (crate::Time, RunId);
+    ListEnded: EndedRuns, EndedCursor;
     ListStops: StopInfo, crate::Pattern;
     ListUnits: UnitInfo, crate::Place;
     ListTids: TidInfo, crate::Tid;

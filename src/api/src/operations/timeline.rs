@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, RunId, RunStatus, Span, Start, Time, Timetable};
 
-/// The runs that have ended and were running at some time in a window, the last to end first.
+/// The runs that have ended and were running at some time in a window: the long ones first, and among each, the last to end.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListEnded {
@@ -15,7 +15,15 @@ pub struct ListEnded {
     #[serde(default)]
     pub grain: Span,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub from: Option<(Time, RunId)>,
+    pub from: Option<EndedCursor>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndedCursor {
+    pub long: bool,
+    pub ended: Time,
+    pub run: RunId,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

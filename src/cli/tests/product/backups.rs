@@ -16,11 +16,11 @@ fn a_backup_under_load_restores_all_that_was_acknowledged_and_a_damaged_one_noth
     traffic.goes_on();
     traffic.stop();
 
-    let mut bytes = fs::read(new.path("whole")).unwrap();
-    new.write("short", &bytes[..bytes.len() - 40]);
+    let mut bytes = fs::read(new.path("whole/quorun.backup")).unwrap();
+    new.write("short/quorun.backup", &bytes[..bytes.len() - 40]);
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
-    new.write("damaged", bytes);
+    new.write("damaged/quorun.backup", bytes);
     new.fails("backup restore whole --config n2/quorun.toml", 1, "restore only on n0");
     new.fails("backup restore short --config n0/quorun.toml", 1, "cut short");
     new.fails("backup check damaged", 1, "damaged");

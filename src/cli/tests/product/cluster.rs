@@ -104,6 +104,7 @@ impl Cluster {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).with_file_name("")).unwrap();
         fs::write(self.path(name), contents).unwrap();
     }
 

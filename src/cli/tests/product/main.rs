@@ -18,6 +18,7 @@ mod operating;
 mod outbound;
 mod python;
 mod real_input;
+mod reference;
 mod schedules;
 mod steps;
 mod traffic;

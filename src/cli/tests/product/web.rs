@@ -160,6 +160,16 @@ fn a_forged_or_foreign_action_is_refused() {
         );
     }
     assert!(cluster.http(0, "GET /unit?tid=t", &operator, "").body.contains("classified"));
+
+    // The ends of time are refused or drawn, and end no node.
+    cluster.ok("job create daily --every 1d -- true");
+    for time in ["9999-12-30T22:00:00.999Z", "8999-12-31T23:59:59Z", "0001-01-01T00:00:00Z"] {
+        for more in [("start.every", ""), ("start.every", "1d"), ("start.every", "120mo"), ("start.on_closed", "after")]
+        {
+            assert!(cluster.form("/preview", &format!("{viewer}{OWN}"), &[("start.at", time), more]).status < 500);
+        }
+        assert!(cluster.http(0, &format!("GET /timeline?until={time}"), &viewer, "").status < 500);
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ def quorun(*arguments):
 def until(condition: Callable):
     ignored = [NoSuchElementException, StaleElementReferenceException]
     try:
-        return WebDriverWait(browser, 60, 0.05, ignored).until(lambda _: condition())
+        return WebDriverWait(browser, 30, 0.05, ignored).until(lambda _: condition())
     except Exception:
         print(browser.current_url, browser.find_element("tag name", "body").text)
         raise
@@ -53,15 +53,15 @@ def mend_a_stuck_queue():
     charge = "grep -q 'price.: *null' && echo 'it has no price' >&2 && exit 1; echo $QUORUN_TID >> charged"
     quorun("handler", "set", "shop", "--function", "charge", "--", "sh", "-c", charge)
     quorun("queue", "register", "*")
-    quorun("send", "charge", "--queue", "ORDER_17", "--data", '{"price": null}', "--tid", "first")
+    quorun("send", "charge", "--queue", "ORDER_17", "--data", '{"price": null}', "--tid", "charge-17")
     quorun("send", "charge", "--queue", "ORDER_17", "--queue", "CUSTOMER_4", "--tid", "second")
     browser.find_element("tag name", "body").send_keys("go")
     press("it has no price")
-    see("is blocked by unit first", "#why")
+    see("is blocked by unit charge-17", "#why")
     press("CUSTOMER_4")
     see("CUSTOMER_4 shares its first unit with ORDER_17, which is blocked", "#why")
     press("ORDER_17")
-    press("first")
+    press("charge-17")
     press("Edit")
     fill("calls", '[{"function": "charge", "data": {"price": 12}}]')
     press("Save")
@@ -69,7 +69,7 @@ def mend_a_stuck_queue():
     press("ORDER_17")
     press("Retry")
     see("ORDER_17 is empty", "#why")
-    assert Path("charged").read_text().split() == ["first", "second"]
+    assert Path("charged").read_text().split() == ["charge-17", "second"]
 
 
 def act_on_many_by_keyboard():

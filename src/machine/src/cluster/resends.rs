@@ -9,6 +9,8 @@ use crate::command::Reply;
 use crate::state::{CLUSTER, State};
 
 const KEYS_LAST: Span = Span::days(1);
+/// Long enough for a node's own resends, and short enough that a request can be made again once its obstacle is gone.
+const REFUSALS_LAST: Span = Span::seconds(10);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +38,8 @@ impl Once {
             None => {
                 let reply = change(state);
                 state.keys.insert(CLUSTER, &key, Answered { request, reply: reply.clone() });
-                timers::at_elapsed(state, clients::DEFAULT, state.clock().after(KEYS_LAST), Timer::Key(key));
+                let until = state.clock().after(if reply.is_ok() { KEYS_LAST } else { REFUSALS_LAST });
+                timers::at_elapsed(state, clients::DEFAULT, until, Timer::Key(key));
                 reply
             }
         }

@@ -47,8 +47,6 @@ pub struct Ledger {
     review_asked: u64,
     /// No leftover comes before this.
     cleaned: (Elapsed, u64),
-    /// No run has taken longer.
-    longest: Span,
 }
 
 fn ledger(state: &State, client: ClientId) -> Ledger {

@@ -3,14 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use quorun_api::{
-    EndedRuns, Expected, Forecast, ListEnded, Name, Page, Refusal, RunId, RunInfo, RunStatus, ShowForecast, Start,
-    Time, limits,
+    EndedCursor, EndedRuns, Expected, Forecast, ListEnded, Name, Page, Refusal, RunId, RunInfo, RunStatus,
+    ShowForecast, Span, Start, Time, limits,
 };
 use serde::{Deserialize, Serialize};
 
 use super::runs::{self, Hold, Run};
 use super::{JobTimer, catalog, chains, modes, planning};
-use crate::cluster::clients;
 use crate::cluster::timers::{self, Timer};
 use crate::operations::{Actor, Answers};
 use crate::state::key::Range;
@@ -21,6 +20,9 @@ use crate::timings::{self, Stage};
 const ENTRIES_A_ROW: usize = 10;
 /// Of each kind: active, ready, timed, and their successors.
 const MOST_EXPECTED: usize = 250;
+
+/// The index is by the end, so a window is read on past its own by this much. Longer runs are few, and are kept apart.
+const LONG: Span = Span::minutes(10);
 
 /// A run's job, node and start, and whether it was canceled. It has no field names, since a window holds many.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,28 +38,31 @@ pub fn record(state: &mut State, run: &mut Run) {
     };
     let (trace, length) =
         (Trace(job.clone(), node.clone(), *started, *status == RunStatus::Canceled), ended.since(*started));
-    state.ended.put(run.client, &(ended.0, *id), trace);
-    clients::update(state, run.client, |client| client.jobs.longest = client.jobs.longest.max(length));
+    state.ended.put(run.client, &((length > LONG).into(), (ended.0, *id)), trace);
     timings::note(state, run.client, Stage::RunEnded, None, length);
 }
 
 pub fn forget(state: &mut State, run: &Run) {
     if let Some(ended) = run.traced {
-        state.ended.remove(run.client, &(ended.0, run.info.id));
+        [0, 1].into_iter().for_each(|long| state.ended.remove(run.client, &(long, (ended.0, run.info.id))));
     }
 }
 
 impl Answers for ListEnded {
-    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<EndedRuns, (Time, RunId)>, Refusal> {
-        let (last, id) = self.from.unwrap_or((self.until.plus(super::ledger(state, client).longest), RunId::MAX));
-        let entries = state.ended.scan_back(client, Range::all().from(&(last.0, id)));
+    fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<EndedRuns, EndedCursor>, Refusal> {
+        let from = self.from.unwrap_or(EndedCursor { long: true, ended: Time(u64::MAX), run: RunId::MAX });
+        let scan = |long: bool, last: (u64, RunId)| {
+            let entries = state.ended.scan_back(client, Range::under(&u64::from(long)).from(&(u64::from(long), last)));
+            entries.take_while(|((_, (ended, _)), _)| *ended >= self.since.0)
+        };
+        let (resumed, end) = ((from.ended.0, from.run), (self.until.plus(LONG).0, RunId::MAX));
+        let entries = from.long.then(|| scan(true, resumed)).into_iter().flatten();
+        let entries = entries.chain(scan(false, if from.long { end } else { resumed }));
         let (mut rows, mut cells) = (Vec::<EndedRuns>::new(), BTreeMap::new());
-        for (read, ((ended, run), Trace(job, node, started, is_canceled))) in entries.enumerate() {
+        for (read, ((long, (ended, run)), Trace(job, node, started, is_canceled))) in entries.enumerate() {
             let ended = Time(ended);
-            if ended < self.since {
-                break;
-            } else if rows.len().max(read / ENTRIES_A_ROW) >= limits::PAGE_ROWS.most {
-                return Ok(Page { rows, next: Some((ended, run)) });
+            if rows.len().max(read / ENTRIES_A_ROW) >= limits::PAGE_ROWS.most {
+                return Ok(Page { rows, next: Some(EndedCursor { long: long == 1, ended, run }) });
             } else if started > self.until {
                 continue;
             }

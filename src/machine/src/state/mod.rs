@@ -193,8 +193,8 @@ tables! {
     63 raised_keys: Table<Tid, u64>,
     /// The task that waits in a lane with each ticket.
     64 task_tickets: Table<u64, (RunId, u64)>,
-    /// The runs that have started and ended, by the time of their end.
-    65 ended: Table<(u64, RunId), crate::jobs::timeline::Trace>,
+    /// The runs that have started and ended, by whether they were long, and the time of their end.
+    65 ended: Table<(u64, (u64, RunId)), crate::jobs::timeline::Trace>,
 }
 
 const GLOBALS: [u8; 1] = [1];

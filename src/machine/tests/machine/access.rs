@@ -346,6 +346,24 @@ fn a_quota_bounds_what_a_client_stores_and_holds() {
 }
 
 #[test]
+fn a_key_keeps_a_reply_for_a_day_and_a_refusal_for_a_moment() {
+    let mut rig = shop();
+    let stop = |rig: &mut Rig, user: &str| {
+        let caller = Caller { client: parse("shop"), user: parse(user), to: None };
+        let once = Some(quorun_machine::Once::Key(parse("k"), "hash".to_owned()));
+        rig.apply(Command::Change { caller, once, change: Change::StopQueues(StopQueues::new(parse("Z"))) }).map(drop)
+    };
+    assert_denied(stop(&mut rig, "the-viewer"), "operate");
+    grant(&mut rig, "the-viewer", "operate", json!({}));
+    for (later, stops) in [(Span::seconds(11), 1), (Span::minutes(23 * 60), 1), (Span::minutes(61), 2)] {
+        rig.elapse(later);
+        while rig.tick() {}
+        stop(&mut rig, "the-viewer").unwrap();
+        assert_eq!(rig.call(ShowQueue { queue: parse("Z") }).unwrap().stops, stops);
+    }
+}
+
+#[test]
 fn a_ticket_of_another_user_gets_no_reply_and_takes_no_turn() {
     let rig = &mut shop();
     let (caller, change) = (

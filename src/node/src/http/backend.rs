@@ -89,11 +89,17 @@ impl Backend for Connection {
                 let hash = xxhash_rust::xxh3::xxh3_128(&encode(&(&caller, &request)));
                 self.change(caller, request, Some(Once::Key(key, format!("{hash:x}")))).await
             }
-            (Request::Change(_), None) => {
+            (Request::Change(change), None) => {
+                let may_be_refused_here = matches!(change, Change::Apply(_) | Change::WriteStep(_));
                 let (user, ticket) = (caller.user.clone(), producers.take(&port.cluster, &caller.user).await?);
-                let reply = self.change(caller, request, Some(Once::Ticket(ticket))).await?;
-                producers.give_back(user, ticket);
-                Ok(reply)
+                let reply = self.change(caller, request, Some(Once::Ticket(ticket))).await;
+                if !reply
+                    .as_ref()
+                    .is_err_and(|refusal| may_be_refused_here || refusal.kind == RefusalKind::OutcomeUnknown)
+                {
+                    producers.give_back(user, ticket);
+                }
+                reply
             }
             _ => insist(|| operations::call(&port.cluster, caller.clone(), None, wait, request.clone())).await,
         }

@@ -27,7 +27,7 @@ pub struct Census {
     pub begun: Time,
     pub tallies: Vec<Tally>,
     pub registrations: Vec<Pattern>,
-    /// Those that start by themselves.
+    /// Those that start by themselves, or have failed.
     pub jobs: Vec<JobInfo>,
     pub longest_ready: Span,
 }
@@ -96,14 +96,22 @@ impl Censuses {
         for side in busy.map(|it| Some(it.name)).chain([None]) {
             reader.caller.to = side;
             let add = |rows| tallies = Tally::merge(std::mem::take(&mut tallies).into_iter().chain(rows));
-            reader.walk(TallyQueues::default(), usize::MAX, add).await?;
+            reader.walk(TallyQueues::default(), add).await?;
         }
         let add = |rows: Vec<Definition>| {
             registrations.extend(rows.into_iter().filter_map(|it| Some(it.try_as_registration()?.pattern)))
         };
-        reader.walk(ListDefinitions { kind: DefinitionKind::Registration, from: None }, usize::MAX, add).await?;
-        reader.walk(ListJobs::new(Pattern::ALL), MOST_JOBS, |rows| jobs.extend(rows)).await?;
-        jobs.retain(|job| job.status == RunStatus::Released);
+        reader.walk(ListDefinitions { kind: DefinitionKind::Registration, from: None }, add).await?;
+        // Those that have failed are kept before any other.
+        let add = |rows: Vec<JobInfo>| {
+            jobs.extend(
+                rows.into_iter()
+                    .filter(|job| job.status == RunStatus::Released || job.last_status == Some(RunStatus::Canceled)),
+            );
+            jobs.sort_by_key(|job| job.last_status != Some(RunStatus::Canceled));
+            jobs.truncate(MOST_JOBS);
+        };
+        reader.walk(ListJobs::new(Pattern::ALL), add).await?;
         let ready =
             reader.ask(ListRuns { status: Some(RunStatus::Ready), limit: Some(100), ..ListRuns::default() }).await?;
         let longest_ready =
@@ -135,19 +143,12 @@ impl Reader<'_> {
         decode(&reply?)
     }
 
-    async fn walk<L: Listing>(
-        &mut self,
-        mut listing: L,
-        mut most: usize,
-        mut take: impl FnMut(Vec<L::Row>),
-    ) -> Result<(), Refusal> {
+    async fn walk<L: Listing>(&mut self, mut listing: L, mut take: impl FnMut(Vec<L::Row>)) -> Result<(), Refusal> {
         loop {
-            let Page { mut rows, next } = self.ask(listing.clone()).await?;
-            rows.truncate(most);
-            most -= rows.len();
+            let Page { rows, next } = self.ask(listing.clone()).await?;
             take(rows);
             *listing.cursor() = next;
-            if most == 0 || listing.cursor().is_none() {
+            if listing.cursor().is_none() {
                 return Ok(());
             }
         }

@@ -46,6 +46,8 @@ impl Visit {
         html! {
             form.bulk.inert[!is_offered] method="post" action=(self.link("/act")) {
                 input type="hidden" name="bulk" value="1";
+                // Enter presses a form's first button.
+                button hidden disabled {}
                 @if is_offered {
                     div.toolbar {
                         @for action in actions { (action.button()) }
@@ -123,6 +125,7 @@ pub async fn perform(visit: &Visit, posted: Posted) -> Shown {
     fields.extend(typed.filter_map(|(name, value)| Some((name.strip_prefix("set.")?.to_owned(), json!(value.trim())))));
     let mut each = values("each").map(body::parse).collect::<Result<Vec<Map<_, _>>, _>>()?;
     limits::PAGE_ROWS.check(each.len())?;
+    table::find(&name)?;
     // Stops are counted, so a row that the pattern covers must not get a second.
     if let Some(all) =
         each.iter().find(|it| it.get("pattern").and_then(Value::as_str).is_some_and(|it| it.ends_with('*')))

@@ -2,6 +2,7 @@
 
 const main = document.querySelector("main");
 const toast = document.querySelector("#toast");
+const isLive = main?.hasAttribute("data-live");
 const REFRESH_MS = 1000;
 
 /** @param {string} url @param {RequestInit} [options] */
@@ -26,7 +27,7 @@ function morph(old, fresh) {
 
 /** A button that has the focus must not come to mean something else. @param {Element} old @param {Element} fresh */
 function isOtherControl(old, fresh) {
-  return old.matches("button, input") && old.getAttribute("value") !== fresh.getAttribute("value");
+  return old.matches("button, input, form") && ["value", "action"].some((name) => old.getAttribute(name) !== fresh.getAttribute(name));
 }
 
 function isInUse() {
@@ -49,7 +50,7 @@ async function refresh() {
 // A page that is slow to make is fetched less often, so that watching it takes little from the node.
 async function stayFresh() {
   const start = performance.now();
-  if (main?.hasAttribute("data-live") && !isInUse()) await refresh();
+  if (isLive && !isInUse()) await refresh();
   setTimeout(stayFresh, Math.min(10 * REFRESH_MS, Math.max(REFRESH_MS, 20 * (performance.now() - start))));
 }
 

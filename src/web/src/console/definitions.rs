@@ -1,5 +1,7 @@
 //! One form for every kind of definition. A job's shows its next times as it is typed.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 use quorun_api::*;
 use schemars::generate::SchemaSettings;
@@ -24,9 +26,14 @@ impl Visit {
         self.define(&format!("New {kind}"), right, kind.key(""))
     }
 
-    pub async fn calendars(&self) -> Result<Calendars, Refusal> {
-        let all = self.definitions(DefinitionKind::Calendar).await?.into_iter().filter_map(Definition::try_as_calendar);
-        Ok(all.map(|calendar| (calendar.name.clone(), calendar.into())).collect())
+    /// Those that the conditions name.
+    pub async fn calendars(&self, conditions: Vec<&Start>) -> Result<Calendars, Refusal> {
+        let mut calendars = Calendars::new();
+        for name in conditions.into_iter().flat_map(|start| &start.calendar).collect::<BTreeSet<_>>() {
+            let found = self.ask(ShowDefinition { key: DefinitionKind::Calendar.key(name) }).await?.try_as_calendar();
+            calendars.extend(found.map(|calendar| (name.clone(), calendar.into())));
+        }
+        Ok(calendars)
     }
 }
 
@@ -43,8 +50,15 @@ fn key(visit: &Visit) -> Result<DefinitionKey, Refusal> {
 }
 
 async fn stored(visit: &Visit, key: DefinitionKey) -> Result<Option<Definition>, Refusal> {
+    if key.name.is_empty() && !key.kind.is_single() {
+        return Ok(None);
+    }
     let found = visit.ask(ShowDefinition { key }).await.map(Some);
     found.or_else(|refusal| (refusal.kind == RefusalKind::NotFound).then_some(None).ok_or(refusal))
+}
+
+fn version(definition: &Option<Definition>) -> String {
+    quorun_sdk::secrets::digest(&json!(definition).to_string())[..16].to_owned()
 }
 
 fn home(visit: &Visit, kind: DefinitionKind) -> Link {
@@ -59,7 +73,7 @@ fn home(visit: &Visit, kind: DefinitionKind) -> Link {
 
 pub async fn show(visit: &Visit) -> Shown {
     let key = key(visit)?;
-    let old = if key.name.is_empty() && !key.kind.is_single() { None } else { stored(visit, key.clone()).await? };
+    let old = stored(visit, key.clone()).await?;
     if old.is_none() && !key.name.is_empty() {
         return Ok(View::Go(home(visit, key.kind)));
     }
@@ -71,7 +85,7 @@ pub async fn show(visit: &Visit) -> Shown {
     let is_job = key.kind == DefinitionKind::Job;
     let content = html! {
         (parts::heading(parts::printable(&title), html! { (delete) }))
-        form.editor method="post" action=(visit.here()) data-preview=[is_job.then(|| visit.link("/preview"))] {
+        form.editor method="post" action=(visit.here().with("was", version(&old))) data-preview=[is_job.then(|| visit.link("/preview"))] {
             (fields::render(&fields_of(key.kind), "", &json!(old)[key.kind.as_ref()]))
             div.submit {
                 @if is_job { div #preview aria-live="polite" {} }
@@ -94,7 +108,12 @@ pub async fn save(visit: &Visit, posted: Posted) -> Shown {
     if key != old && stored(visit, key.clone()).await?.is_some() {
         return Err(Refusal::conflict(format!("{key} already exists")));
     }
-    visit.ask(Apply::set(definition)).await?;
+    let was = stored(visit, old.clone()).await?;
+    if version(&was) != visit.text("was") {
+        return Err(Refusal::conflict(format!("{old} has been changed since this form was opened; load it again")));
+    }
+    let renamed = was.filter(|_| key != old).map(|_| old);
+    visit.ask(Apply { remove: renamed.into_iter().collect(), ..Apply::set(definition) }).await?;
     Ok(View::Go(if key.kind == DefinitionKind::Job {
         visit.link("/job").with("name", key.name)
     } else {
@@ -107,10 +126,7 @@ pub async fn preview(visit: &Visit, posted: Posted) -> Shown {
     let start: Start =
         typed(fields::read(&fields_of(DefinitionKind::Job), "", &of_start)?.remove("start").unwrap_or(json!({})))?;
     quorun_schedule::check_start(&start, visit.now)?;
-    let calendars = visit.calendars().await?;
-    if let Some(name) = start.calendar.as_ref().filter(|name| !calendars.contains_key(name)) {
-        return Err(Refusal::not_found(format!("there is no calendar {name}")));
-    }
+    let calendars = visit.calendars(vec![&start]).await?;
     let series = forecast::series(&start, &visit.zone.0, &calendars, visit.now)?;
     let times: Vec<_> =
         series.runs(visit.now).take(if start.is_timed() { PREVIEWED } else { 0 }).map_while(Result::ok).collect();

@@ -43,7 +43,7 @@ pub fn respond(visit: &Visit, shown: Shown) -> Response {
             let status = problem::status(refusal.kind);
             (
                 status,
-                status.is_server_error(),
+                status.is_server_error() || status == StatusCode::TOO_EARLY,
                 status.canonical_reason().unwrap_or_default().to_owned(),
                 parts::refused(&refusal),
             )

@@ -57,8 +57,7 @@ async fn work(visit: &Visit) -> Result<Markup, Refusal> {
     let Some(work) = visit.ask_if_allowed(ListWork {}).await? else {
         return Ok(empty("You lack the right to see them.", &[]));
     };
-    let shown = &work[..work.len().min(limits::PAGE_ROWS.most)];
-    Ok(parts::table(&["Node", "Kind", "Client", "Runs", "For", "#Since"], shown, empty("All are idle.", &[]), |it| {
+    Ok(parts::table(&["Node", "Kind", "Client", "Runs", "For", "#Since"], &work, empty("All are idle.", &[]), |it| {
         let link = |path| visit.link(path).with("client", &it.client).with("to", maybe(it.destination.as_ref()));
         html! {
             td.name { (it.node) }

@@ -81,7 +81,7 @@ fn figures(visit: &Visit, client: &ClientInfo) -> Markup {
 
 fn by_status(visit: &Visit, tallies: &[Tally]) -> Markup {
     let headings = ["Registration", "Status", "#Queues", "#Units", "#Oldest", "In"];
-    parts::table(&headings, &tallies[..tallies.len().min(parts::ROWS)], html! {}, |tally| {
+    parts::table(&headings, tallies, html! {}, |tally| {
         html! {
             td.name {
                 @match (&tally.destination, &tally.registration) {
@@ -199,7 +199,8 @@ async fn of_waiting(visit: &Visit, tallies: &[Tally]) -> Result<Vec<Concern>, Re
         tallies.iter().filter(is_idle).filter(|tally| visit.now.since(tally.oldest) > NOTABLE_WAIT).take(OF_A_KIND)
     {
         let side = visit.side(tally.destination.clone());
-        let queue = side.ask(ShowQueue { queue: tally.oldest_queue.clone() }).await?;
+        // Its destination may have been deleted since the count.
+        let Ok(queue) = side.ask(ShowQueue { queue: tally.oldest_queue.clone() }).await else { continue };
         if let Some(age) = queue.age.filter(|age| *age > NOTABLE_WAIT && queue.status == tally.status) {
             let text = format!("{} has waited for {}: it {}", queue.name, parts::span(age), queue.reason);
             concerns.push(concern("WAITING", text, side.link("/queue").with("name", &queue.name)));

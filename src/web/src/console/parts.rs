@@ -9,6 +9,8 @@ use quorun_api::{Name, QueueName, Refusal, RunId, Span, Tid, Time};
 use super::visit::{Link, Visit};
 
 pub const ROWS: usize = 100;
+/// Of a table that has no pages.
+pub const MOST_ROWS: usize = 1200;
 
 /// Control characters become their pictures, and those that turn the direction of writing a plain mark.
 pub fn printable(text: &str) -> String {
@@ -93,8 +95,9 @@ pub fn table<Row>(headings: &[&str], rows: &[Row], otherwise: Markup, cells: imp
     html! {
         div.scroll { table {
             thead { tr { @for heading in headings { th.number[heading.starts_with('#')] { (heading.trim_start_matches('#')) } } } }
-            tbody { @for row in rows { tr { (cells(row)) } } }
+            tbody { @for row in rows.iter().take(MOST_ROWS) { tr { (cells(row)) } } }
         } }
+        @if rows.len() > MOST_ROWS { p.muted { "There are more. The command line lists them all." } }
     }
 }
 

@@ -88,7 +88,8 @@ async fn window(visit: &Visit) -> Result<Window, Refusal> {
         }
     };
     let (width, tick) = ZOOMS.into_iter().find(|(width, _)| *width >= wanted).unwrap_or(ZOOMS[ZOOMS.len() - 1]);
-    let until = visit.optional("until")?.unwrap_or(visit.now.plus(Span(width.0 / 3))).max(Time(width.0));
+    let until =
+        visit.optional("until")?.unwrap_or(visit.now.plus(Span(width.0 / 3))).clamp(Time(2 * width.0), Time::LAST);
     Ok(Window { since: Time(until.0 - width.0), until, tick })
 }
 
@@ -100,7 +101,7 @@ pub async fn show(visit: &Visit) -> Shown {
     }
     let cut_at = add_ended(visit, window, &mut groups).await?;
     let forecast = visit.ask(ShowForecast { until: window.until }).await?;
-    let calendars = visit.calendars().await?;
+    let calendars = visit.calendars(forecast.runs.iter().flat_map(|run| &run.condition).collect()).await?;
     for coming in forecast::expand(&forecast, &calendars, window.since, window.until) {
         if coming.start <= window.until && coming.end >= window.since {
             groups.entry(coming.run.node.clone()).or_default().bars.push(coming_bar(
@@ -209,7 +210,7 @@ async fn add_ended(
             link,
         });
     }
-    Ok(listing.from.map(|(time, _)| time))
+    Ok(listing.from.map(|cursor| cursor.ended))
 }
 
 fn coming_bar(visit: &Visit, window: Window, now: Time, Coming { run, start, end, is_band }: &Coming) -> Bar {

@@ -122,7 +122,7 @@ fn editor(visit: &Visit, unit: &UnitInfo) -> Shown {
     let lines = unit.calls.iter().map(table::json).collect::<Result<Vec<_>, _>>()?;
     let content = html! {
         (parts::heading(html! { "Edit unit " span.name { (unit.tid) } }, html! {}))
-        form.editor method="post" action=(visit.here().with("edit", "")) {
+        form.editor method="post" action=(visit.here().with("edit", "").with("was", unit.edits.len())) {
             label for="calls" { "Its calls. The old ones stay in its trace." }
             textarea #calls name="calls" rows="14" spellcheck="false" { "[\n" (lines.iter().map(|line| String::from_utf8_lossy(line)).join(",\n")) "\n]" }
             div.toolbar { button.primary { "Save" } a.button href=(visit.here().with("edit", "")) { "Cancel" } }
@@ -134,7 +134,11 @@ fn editor(visit: &Visit, unit: &UnitInfo) -> Shown {
 pub async fn edit(visit: &Visit, posted: Posted) -> Shown {
     let calls: Vec<Call> = body::parse(posted.first().map_or("", |(_, calls)| calls).replace("\r\n", "\n").as_bytes())?;
     check_calls(&calls)?;
-    let fence = visit.ask(BeginEdit { tid: visit.required("tid")?, lease: Span::seconds(10) }).await?;
+    let tid: Tid = visit.required("tid")?;
+    if visit.ask(TraceUnit { tid: tid.clone() }).await?.edits.len() != visit.required::<usize>("was")? {
+        return Err(Refusal::conflict("the unit has been edited since this form was opened; load it again"));
+    }
+    let fence = visit.ask(BeginEdit { tid, lease: Span::seconds(10) }).await?;
     visit.ask(EndEdit { fence, calls: Some(calls) }).await?;
-    Ok(View::Go(visit.here()))
+    Ok(View::Go(visit.here().with("was", "")))
 }

@@ -108,7 +108,15 @@ impl Visit {
     }
 
     pub async fn definitions(&self, kind: DefinitionKind) -> Result<Vec<Definition>, Refusal> {
-        Ok(self.ask_if_allowed(ListDefinitions { kind, from: None }).await?.map(|page| page.rows).unwrap_or_default())
+        let (mut all, mut listing) = (Vec::new(), ListDefinitions { kind, from: None });
+        while let Some(page) = self.ask_if_allowed(listing.clone()).await? {
+            all.extend(page.rows);
+            listing.from = page.next;
+            if listing.from.is_none() || all.len() > super::parts::MOST_ROWS {
+                break;
+            }
+        }
+        Ok(all)
     }
 
     pub fn client(&self) -> Option<&ClientInfo> {
