@@ -1,4 +1,4 @@
-.PHONY: run test lint build setup
+.PHONY: run test lint build setup bundle image chaos planted chaos-short
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -16,6 +16,26 @@ lint: setup .venv/installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --strict --cache-dir target/mypy bench docs grafana scripts
+
+bundle: build
+	scripts/bundle.sh target/release/quorun target/bundle
+
+image: bundle
+	docker build --file docker/Dockerfile --tag quorun .
+
+# These need root. For example: make chaos SEED=7 DURATION=10m FAULTS=kill,power-loss NODES=5
+DURATION ?= 5m
+NODES ?= 3
+chaos: target/chaos/quorun
+	target/chaos/quorun-chaos --duration $(DURATION) --nodes $(NODES) $(SEED:%=--seed %) $(FAULTS:%=--faults %)
+
+planted: target/chaos/quorun
+	chaos-tests/planted.sh target/chaos/quorun-chaos
+
+.PHONY: target/chaos/quorun
+target/chaos/quorun:
+	@scripts/setup.sh tests
+	cargo build --locked --profile chaos --workspace
 
 setup:
 	@scripts/setup.sh

@@ -50,6 +50,14 @@ pub enum Verb {
     Drain(Awaited<DrainNode>),
     /// Print the administrator's profile, for nodes that were given only a secret
     Profile(Configured),
+    /// Fail unless the node on this host runs, as a container's health check needs it
+    Health {
+        /// And has a majority
+        #[arg(long)]
+        ready: bool,
+        #[command(flatten)]
+        config: Configured,
+    },
 }
 
 #[derive(clap::Args)]
@@ -86,6 +94,10 @@ impl Verb {
                     })
                 };
                 it.run(&connect()?, output, it.change.name.clone(), "drained", is_drained).await
+            }
+            Self::Health { ready, config } => {
+                let text = setup::ask_health(&config.read()?, if ready { "/readyz" } else { "/healthz" }).await?;
+                output.say(&text, &text)
             }
             Self::Profile(config) => {
                 let config = config.read()?;

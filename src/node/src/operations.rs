@@ -82,7 +82,7 @@ async fn status(cluster: &Replicated, user: &Name, confirmed: bool) -> Result<Cl
     let info = cluster.replica.peek(|machine| {
         let mut info = ClusterInfo {
             leader: None,
-            term: cluster.replica.leader().borrow().map(|leader| leader.term),
+            term: cluster.replica.term(),
             nodes: Vec::new(),
             schedulers: machine.schedulers(user),
             held: machine.is_held(),

@@ -62,6 +62,22 @@ pub fn joining(folder: &Path, like: Config, members: Vec<Member>, new: Member) -
     )
 }
 
+/// Asks the node of this configuration, on this host, for `/healthz` or `/readyz`.
+pub async fn ask_health(config: &Config, path: &str) -> Result<String> {
+    let (tls, listen) = (certificates::trusted(config)?, config.http_listen()?);
+    let address = tokio::net::lookup_host(&listen).await?.next().context("the node's address")?;
+    let mut http =
+        reqwest::Client::builder().no_proxy().timeout(std::time::Duration::from_secs(5)).resolve(tls.name(), address);
+    for authority in reqwest::Certificate::from_pem_bundle(tls.ca.as_bytes())? {
+        http = http.add_root_certificate(authority);
+    }
+    let reply = http.build()?.get(format!("https://{}:{}{path}", tls.name(), address.port())).send().await;
+    let reply = reply.with_context(|| format!("the node does not answer at {listen}"))?;
+    let (is_well, text) = (reply.status().is_success(), reply.text().await?.trim().to_owned());
+    ensure!(is_well, text);
+    Ok(text)
+}
+
 pub fn profile(config: &Config, token: String) -> Result<Profile> {
     let addresses = config.nodes.iter().map(|node| node.address.clone()).collect();
     Ok(Profile { addresses, token, client: None, tls: Some(certificates::trusted(config)?) })

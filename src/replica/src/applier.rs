@@ -17,6 +17,7 @@ use crate::folder::Folder;
 use crate::snapshot::{Checkpoint, Snapshot};
 use crate::types::{Entry, LogId, Round, SnapshotMeta, Stamp, Types, bytes_of};
 use crate::{Batch, StateDb, blocking};
+use quorun_faults::crash_point;
 
 /// Entries up to this size are applied on the runtime's own thread, since a change of threads would cost more.
 const INLINE_BYTES: usize = 64 << 10;
@@ -66,6 +67,7 @@ struct Shared<M: Machine> {
     hashes: watch::Sender<BTreeMap<u64, Option<Result<u128, String>>>>,
     /// Each checkpoint that is being sent holds a clone.
     transfers: Arc<()>,
+    damage: crate::Damage,
 }
 
 impl<M: Machine> Clone for Applier<M> {
@@ -92,13 +94,17 @@ impl<M: Machine> Applier<M> {
         let db = StateDb::open(&folder.state()?)?;
         let state = State { machine: machine(db.clone()), progress: db.progress()?, db, unwritten_bytes: 0 };
         let applied = watch::Sender::new(state.index());
-        let (waiters, applied_bytes, wall, hashes, transfers) = Default::default();
-        let shared = Shared { wall, folder, waiters, applied, applied_bytes, hashes, transfers };
+        let (waiters, applied_bytes, wall, hashes, transfers, damage) = Default::default();
+        let shared = Shared { wall, damage, folder, waiters, applied, applied_bytes, hashes, transfers };
         Ok(Self { state: Arc::new(Mutex::new(state)), shared: Arc::new(shared) })
     }
 
     pub async fn lock(&self) -> OwnedMutexGuard<State<M>> {
         self.state.clone().lock_owned().await
+    }
+
+    pub fn damage(&self) -> crate::Damage {
+        self.shared.damage.clone()
     }
 
     pub fn folder(&self) -> &Folder {
@@ -215,7 +221,7 @@ impl<M: Machine> State<M> {
     }
 
     fn start_hashing(&mut self, shared: Arc<Shared<M>>) -> io::Result<()> {
-        let index = self.index();
+        let (index, damage) = (self.index(), shared.damage.clone());
         self.write()?;
         let record = move |hash| {
             shared.hashes.send_modify(|hashes| {
@@ -226,7 +232,7 @@ impl<M: Machine> State<M> {
             });
         };
         record(None);
-        self.db.hash(move |hash| record(Some(hash.map_err(|error| error.to_string()))))
+        self.db.hash(move |hash| record(Some(hash.map_err(|error| damage.report(&error)))))
     }
 }
 
@@ -267,14 +273,16 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, checkpoint: Checkpoint) -> io::Result<()> {
         self.with_written(move |state, shared| {
+            crash_point("snapshot-received");
             shared.folder.adopt_state(&checkpoint.path())?;
+            crash_point("snapshot-adopted");
             state.db = StateDb::open(&shared.folder.state()?)?;
             state.progress = state.db.progress()?;
             state.machine.restore(state.db.clone());
             shared.applied.send_replace(state.index());
             metrics::counter!("quorun_snapshots_installed_total").increment(1);
             tracing::info!(index = state.index(), "installed a snapshot");
-            shared.folder.remove_old_states()
+            shared.folder.remove_old_states().map(|()| crash_point("snapshot-installed"))
         })
         .await
     }
@@ -292,6 +300,7 @@ impl<M: Machine> RaftSnapshotBuilder<Types> for Applier<M> {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (db, meta) = self.with_written(|state, _| Ok((state.db.clone(), state.progress.clone()))).await?;
         blocking(move || db.flush()).await?;
+        crash_point("state-flushed");
         // openraft takes only the position from this. It asks for the current snapshot when it has one to send.
         Ok(Snapshot { meta, snapshot: Checkpoint::new(self.folder(), Arc::default())? })
     }

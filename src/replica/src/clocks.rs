@@ -10,6 +10,7 @@ use crate::MemberId;
 
 /// Within this many milliseconds of the median a member goes by its own clock, which does not jitter.
 const AGREEMENT: u64 = 250;
+const FRESH: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// What the other members' clocks read when they last answered. A new leader has a majority's from their votes.
 #[derive(Clone, Default)]
@@ -26,12 +27,12 @@ impl Clocks {
     }
 
     pub fn now(&self, voters: impl Iterator<Item = MemberId>, logged: u64) -> u64 {
-        let read = self.0.lock();
-        median(
-            own(),
-            logged,
-            voters.filter_map(|id| read.get(&id)).map(|(wall, at)| wall + at.elapsed().as_millis() as u64),
-        )
+        let (read, voters): (_, Vec<_>) = (self.0.lock(), voters.collect());
+        let all: Vec<_> = voters.iter().filter_map(|id| read.get(id)).collect();
+        // A voter that is gone may have had a wrong clock, so it counts only where the others are no majority.
+        let fresh: Vec<_> = all.iter().copied().filter(|(_, at)| at.elapsed() < FRESH).collect();
+        let others = if 2 * (fresh.len() + 1) > voters.len() { fresh } else { all };
+        median(own(), logged, others.into_iter().map(|(wall, at)| wall + at.elapsed().as_millis() as u64))
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod applier;
 mod clocks;
+mod damage;
 mod folder;
 mod log;
 mod membership;
@@ -18,6 +19,7 @@ mod state_db;
 mod tests;
 mod types;
 mod upkeep;
+mod watermark;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -29,6 +31,7 @@ use std::time::Duration;
 pub use applier::Machine;
 use applier::{Answer, Applier};
 use bytes::Bytes;
+use damage::{Damage, damaged, storage_fault};
 use futures::future;
 use network::Peers;
 use openraft::async_runtime::WatchReceiver;
@@ -101,7 +104,11 @@ impl<M: Machine> Replica<M> {
         let log = log::Log::open(&folder.log())?;
         let id = folder.identity(&settings.cluster, &settings.me.name)?;
         let applier = Applier::open(folder, machine)?;
-        let peers = Peers::new(settings.secret.clone(), settings.trust.clone());
+        let peers = Peers::new(settings.secret.clone(), settings.trust.clone(), applier.damage());
+        let (applied, purged) = (*applier.applied().borrow(), log.purged()?);
+        if applied < purged {
+            return Err(damaged(format!("its state ends at entry {applied}, and its log begins after {purged}")));
+        }
         let config = openraft::Config {
             heartbeat_interval: 100,
             heartbeat_min_interval: Some(50),
@@ -141,7 +148,9 @@ impl<M: Machine> Replica<M> {
 
     /// Runs until the member has been removed, or with an error, until it must stop. A storage fault is such a reason.
     pub async fn run(&self) -> io::Result<()> {
+        let damage = self.applier.damage();
         let stopped = tokio::select! {
+            error = damage.found() => return Err(error),
             never = self.propose_forever() => match never {},
             error = self.reclaim_disk_forever() => return Err(error),
             ended = self.keep_standing() => return ended,
@@ -236,6 +245,10 @@ impl<M: Machine> Replica<M> {
         let metrics = self.raft.data_metrics();
         let now = metrics.borrow_watched();
         (now.last_log.map_or(0, |last| last.index), now.purged.map_or(0, |purged| purged.index))
+    }
+
+    pub fn term(&self) -> u64 {
+        self.raft.server_metrics().borrow_watched().vote.leader_id.term
     }
 
     /// The index of the last applied entry.

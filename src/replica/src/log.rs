@@ -19,6 +19,8 @@ use rocksdb::{DB, DBCompressionType, Direction, IteratorMode, Options, WriteBatc
 
 use crate::blocking;
 use crate::types::{self, Entry, LogId, Types, Vote, bytes_of};
+use crate::watermark::Watermark;
+use quorun_faults::crash_point;
 
 const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
@@ -77,12 +79,16 @@ impl Log {
         let mut tables = rocksdb::BlockBasedOptions::default();
         tables.disable_cache();
         options.set_block_based_table_factory(&tables);
-        let db = Arc::new(DB::open(&options, path).map_err(io::Error::other)?);
+        // By default it would drop all that follows a damaged record, without a word.
+        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+        options.set_track_and_verify_wals_in_manifest(true);
+        let db = Arc::new(DB::open(&options, path).map_err(crate::storage_fault)?);
+        let watermark = Watermark::check(path, db.latest_sequence_number())?;
         let tail = Arc::new(Mutex::new(Tail { vote: types::read(&db, VOTE)?, ..Tail::default() }));
         let (writer, writes) = mpsc::channel();
         let shared = (db.clone(), tail.clone());
         let thread = thread::Builder::new().name("raft-log".to_owned());
-        let thread = thread.spawn(move || write_all(&shared.0, &shared.1, &writes))?;
+        let thread = thread.spawn(move || write_all(&shared.0, &shared.1, &watermark, &writes))?;
         Ok(Self { db, tail, writer, _thread: Arc::new(Joined(Some(thread))) })
     }
 
@@ -90,6 +96,10 @@ impl Log {
     pub async fn reclaim_disk(&self) {
         let db = self.db.clone();
         blocking(move || db.compact_range(None::<&[u8]>, None::<&[u8]>)).await;
+    }
+
+    pub fn purged(&self) -> io::Result<u64> {
+        Ok(types::read::<LogId>(&self.db, PURGED)?.map_or(0, |purged| purged.index))
     }
 
     pub fn property(&self, name: &str) -> u64 {
@@ -156,12 +166,13 @@ impl Tail {
     }
 }
 
-fn write_all(db: &DB, tail: &Mutex<Tail>, writes: &mpsc::Receiver<(Write, IOFlushed<Types>)>) {
+fn write_all(db: &DB, tail: &Mutex<Tail>, watermark: &Watermark, writes: &mpsc::Receiver<(Write, IOFlushed<Types>)>) {
     let latency = metrics::histogram!("quorun_log_sync_seconds");
     while let Ok(first) = writes.recv() {
         let (group, callbacks): (Vec<_>, Vec<_>) = iter::once(first).chain(writes.try_iter()).unzip();
         let start = Instant::now();
-        let result = write_synced(db, &group);
+        let result =
+            write_synced(db, &group).and_then(|last| watermark.raise(db.latest_sequence_number()).map(|()| last));
         latency.record(start.elapsed());
         for callback in callbacks {
             callback.io_completed(result.as_ref().map_err(|error| io::Error::other(error.to_string())).map(drop));
@@ -196,7 +207,7 @@ fn write_synced(db: &DB, group: &[Write]) -> io::Result<Option<u64>> {
         }
     }
     let mut options = WriteOptions::default();
-    options.set_sync(true);
+    options.set_sync(!quorun_faults::is_planted("no-sync"));
     db.write_opt(batch, &options).map_err(io::Error::other)?;
     Ok(last)
 }
@@ -270,7 +281,9 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, upto: LogId) -> io::Result<()> {
+        crash_point("before-purge");
         self.write(Write::Purge(upto)).await?;
+        crash_point("after-purge");
         self.tail.lock().retain(|index| index > upto.index);
         Ok(())
     }

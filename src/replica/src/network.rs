@@ -32,6 +32,7 @@ pub struct Peers {
     secret: String,
     trust: Trust,
     pub clocks: Clocks,
+    damage: crate::Damage,
     shared: Arc<Mutex<HashMap<(MemberId, String), Connection>>>,
 }
 
@@ -47,8 +48,8 @@ pub struct Peer {
 }
 
 impl Peers {
-    pub fn new(secret: String, trust: Trust) -> Self {
-        Self { secret, trust, clocks: Clocks::default(), shared: Arc::default() }
+    pub fn new(secret: String, trust: Trust, damage: crate::Damage) -> Self {
+        Self { secret, trust, damage, clocks: Clocks::default(), shared: Arc::default() }
     }
 
     /// The shared connection, for all that is not Raft's own.
@@ -186,6 +187,11 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
             let (peer, mut chunks) = (self.connect().await?, snapshot.snapshot.chunks()?);
+            // Damage here must not spread to a member that would take it for the truth.
+            let path = snapshot.snapshot.path();
+            crate::blocking(move || crate::StateDb::check(&path))
+                .await
+                .inspect_err(|error| drop(self.peers.damage.report(error)))?;
             while let Some(chunk) = chunks.next().await? {
                 flatten(peer.chunk(within(15 * PATIENCE), chunk).await)?;
             }

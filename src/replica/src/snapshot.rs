@@ -84,6 +84,7 @@ impl Checkpoint {
                 return Err(io::Error::other(format!("the chunk at {} of {} is damaged", chunk.offset, chunk.file)));
             }
             file.write_all(&chunk.bytes)?;
+            quorun_faults::crash_point("snapshot-chunk");
             // Syncing gigabytes only at the end would hold up the log of every member on this disk.
             if (chunk.bytes.len() as u64) < CHUNK_BYTES { file.sync_all() } else { Ok(()) }
         })

@@ -67,11 +67,18 @@ impl StateDb {
         options.set_keep_log_file_num(2);
         // For what `reclaim` misses: a few large rows that were deleted among many small ones that stay.
         options.set_periodic_compaction_seconds(24 * 3600);
-        Ok(Self(Arc::new(DB::open(&options, path).map_err(io::Error::other)?)))
+        Ok(Self(Arc::new(DB::open(&options, path).map_err(crate::storage_fault)?)))
+    }
+
+    /// Reads all of a database that is not in use, which checks its checksums.
+    pub(crate) fn check(path: &Path) -> io::Result<()> {
+        let db =
+            Self(Arc::new(DB::open_for_read_only(&Options::default(), path, false).map_err(crate::storage_fault)?));
+        db.scan(&[0], &[u8::MAX]).try_for_each(|row| row.map(drop))
     }
 
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        self.0.get(key).map_err(io::Error::other)
+        self.0.get(key).map_err(crate::storage_fault)
     }
 
     /// The rows from `start` up to, and without, `end`. It moves only when asked for the next.
@@ -98,7 +105,7 @@ impl StateDb {
                 if back { rows.prev() } else { rows.next() }
             }
             let row = rows.item().map(|(key, value)| (key.to_vec(), value.to_vec()));
-            rows.status().map(|()| row).map_err(io::Error::other).transpose()
+            rows.status().map(|()| row).map_err(crate::storage_fault).transpose()
         })
     }
 

@@ -15,7 +15,7 @@ pub struct ClusterInfo {
     /// None if the answering node cannot confirm one with a majority.
     pub leader: Option<Name>,
     /// The Raft term that the answering node knows.
-    pub term: Option<u64>,
+    pub term: u64,
     pub nodes: Vec<NodeInfo>,
     pub schedulers: Vec<SchedulerInfo>,
     /// It has been restored, and runs nothing until it is resumed.

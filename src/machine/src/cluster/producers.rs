@@ -37,6 +37,11 @@ pub fn once(state: &mut State, ticket: Ticket, user: &Name, change: impl FnOnce(
         .get(CLUSTER, &ticket.producer)
         .filter(|producer| producer.user == *user && ticket.producer > state.globals.restored)
     {
+        Some(Producer { number, .. })
+            if number == ticket.number && quorun_faults::is_planted("no-resend-protection") =>
+        {
+            change(state)
+        }
         Some(Producer { number, reply: Some(reply), .. }) if number == ticket.number => reply,
         Some(Producer { number, .. }) if number + 1 == ticket.number => {
             let reply = change(state);

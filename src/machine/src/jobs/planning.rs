@@ -238,7 +238,8 @@ pub fn take_answers(state: &mut State, client: ClientId, first: u64, answers: Ve
 fn take_times(state: &mut State, mut entry: Entry, Times { missed, due, next, stuck }: Times) {
     let (client, name) = (entry.client, entry.job.name.clone());
     let record = missed.map(|missed| (entry.take_run(state), missed));
-    let new: Vec<_> = due.iter().map(|due| (entry.take_run(state), *due)).collect();
+    let again = due.iter().filter(|_| quorun_faults::is_planted("due-twice"));
+    let new: Vec<_> = due.iter().chain(again).map(|due| (entry.take_run(state), *due)).collect();
 
     let plan = &mut entry.state.plan;
     catalog::count_stuck(state, client, plan.stuck.is_some(), stuck.is_some());

@@ -7,6 +7,7 @@ use super::{stops, sweeps, waits};
 use crate::definitions;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Lane};
+use quorun_faults::is_planted;
 
 /// In the order in which they are looked for. Those that name a queue name one of the unit's own.
 #[derive(Debug, Clone)]
@@ -91,7 +92,10 @@ fn unblocked(state: &State, unit: &StoredUnit, rows: &Rows, following: Option<&Q
     check(any(&|name, _| stops::holding(state, client, name, id).next().is_some()).map(Blocker::Stopped))?;
     check(has_failed.then_some(Blocker::Failed))?;
     check(unit.prepared.map(|_| Blocker::Prepared))?;
-    check(any(&|name, queue| queue.first != id && Some(name) != following).map(Blocker::Behind))?;
+    check(
+        any(&|name, queue| queue.first != id && Some(name) != following && !is_planted("next-unit-early"))
+            .map(Blocker::Behind),
+    )?;
     check(unit.is_on_hold().then_some(Blocker::Failed))?;
     check(unit.queues.iter().find_map(|name| waits::awaited(state, client, name, id)).map(Blocker::After))?;
     check(unit.not_before.map(Blocker::NotBefore))?;
@@ -119,7 +123,7 @@ impl Ready<'_> {
 /// Saves a unit, and puts it in the lane where it belongs, or in none. Every change that may bear on a unit's
 /// readiness ends here.
 pub fn settle(state: &mut State, mut unit: StoredUnit) {
-    let is_first = unit.behind == 0 && unit.parked.is_none();
+    let is_first = (unit.behind == 0 || is_planted("next-unit-early")) && unit.parked.is_none();
     let stuck = match unit.prepared {
         _ if !is_first || unit.claim.is_some() || unit.error.is_some() => None,
         Some(due) if due <= state.clock().elapsed => {

@@ -12,9 +12,16 @@ use crate::queues::{completion, edits, outages, sending};
 use crate::state::State;
 
 /// An outcome whose claim has ended is a resend or a stale owner's. It changes nothing.
-pub fn report(state: &mut State, worker: Option<WorkerId>, user: Option<&quorun_api::Name>, outcome: Outcome) {
+pub fn report(state: &mut State, worker: Option<WorkerId>, user: Option<&quorun_api::Name>, mut outcome: Outcome) {
+    if quorun_faults::is_planted("no-fence") {
+        outcome.fence = state
+            .claims
+            .range(outcome.fence..)
+            .find(|(_, it)| it.runner.worker().is_some())
+            .map_or(0, |(fence, _)| *fence);
+    }
     let is_holder = |claim: &Claim| match claim.runner {
-        Runner::Worker(id) => worker == Some(id),
+        Runner::Worker(id) => worker == Some(id) || quorun_faults::is_planted("no-fence"),
         Runner::Handler(_) => worker.is_none(),
         Runner::Program | Runner::Nobody | Runner::Caller => false,
     };

@@ -59,6 +59,7 @@ impl Need {
     fn check_room(self, state: &State, node: &Node, Usage { busy, total }: Usage) -> Result<(), Shortage> {
         let kept_free = match self {
             Self::Step => return Ok(()),
+            _ if quorun_faults::is_planted("no-capacity") => return Ok(()),
             Self::Dialog | Self::Background(Class::A) => 0,
             Self::Task => (total + 2) / 4,
             Self::Background(_) => node.reserved(state),

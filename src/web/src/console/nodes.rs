@@ -12,7 +12,7 @@ use super::visit::Visit;
 pub async fn show(visit: &Visit) -> Shown {
     let cluster = visit.ask(ShowCluster {}).await?;
     let buttons = html! {
-        span.muted { "Raft term " (maybe(cluster.term)) }
+        span.muted { "Raft term " (cluster.term) }
         (visit.action("Resume after the restore", Admin, ResumeCluster {}).primary().when(cluster.held))
     };
     let content = html! {
