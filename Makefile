@@ -1,14 +1,16 @@
-.PHONY: run test lint build setup bundle image chaos planted chaos-short
+.PHONY: run build test ready-to-test programs lint setup bundle image chaos planted chaos-build chaos-short ready-for-chaos
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
 
 build: setup
-	cargo build --locked --release --workspace
+	cargo build --locked --release --package quorun
 
-test: .venv/installed
-	@scripts/setup.sh tests
-	cargo test --locked --workspace
+test: ready-to-test
+	RUST_TEST_THREADS=4 cargo test --locked --workspace
+
+ready-to-test: setup .venv/installed programs
+	cargo test --locked --workspace --no-run
 
 lint: setup .venv/installed
 	cargo fmt --all --check
@@ -26,21 +28,30 @@ image: bundle
 # These need root. For example: make chaos SEED=7 DURATION=10m FAULTS=kill,power-loss NODES=5
 DURATION ?= 5m
 NODES ?= 3
-chaos: target/chaos/quorun
+chaos: chaos-build
 	target/chaos/quorun-chaos --duration $(DURATION) --nodes $(NODES) $(SEED:%=--seed %) $(FAULTS:%=--faults %)
 
-planted: target/chaos/quorun
+planted: chaos-build
 	chaos-tests/planted.sh target/chaos/quorun-chaos
 
-.PHONY: target/chaos/quorun
-target/chaos/quorun:
-	@scripts/setup.sh tests
+chaos-build: setup
 	cargo build --locked --profile chaos --workspace
+
+# Each fault once, on processes and on containers, with the programs that the tests have built.
+chaos-short: ready-for-chaos
+	target/debug/quorun-chaos --seed 1 --rate 100
+	target/debug/quorun-chaos --seed 1 --rate 100 --image quorun-stand-in
+
+ready-for-chaos: ready-to-test
+	chaos-tests/stand-in-image.sh target/debug/quorun quorun-stand-in
 
 setup:
 	@scripts/setup.sh
 
 # The tests talk to servers and libraries that others wrote.
+programs:
+	@scripts/programs.sh
+
 .venv/installed: scripts/requirements.txt
 	python3 -m venv .venv
 	.venv/bin/pip install --quiet --requirement $<

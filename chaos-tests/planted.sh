@@ -10,7 +10,7 @@ plant() {
 
 chaos=$1
 plant no-sync blackout 10s
-plant no-fence freeze-worker,cut-worker,mute 40s
+plant no-fence freeze-worker,cut-worker,mute 20s
 plant no-resend-protection mute,kill 40s
 plant next-unit-early kill 5s
 plant no-capacity kill 25s

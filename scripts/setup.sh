@@ -11,19 +11,6 @@ need() {
 need cargo "install Rust 1.95 or later, from https://rustup.rs"
 need cc "install a C compiler (Debian: apt-get install build-essential)"
 
-# The tests drive a browser, a database and Prometheus.
-if [[ ${1:-} == tests ]]; then
-    missing=()
-    [[ -x /usr/bin/chromedriver ]] || missing+=(chromium-driver)
-    command -v promtool >/dev/null || missing+=(prometheus)
-    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
-    if ((${#missing[@]})); then
-        ((EUID == 0)) || { echo "error: the tests need: apt-get install ${missing[*]}" >&2; exit 1; }
-        apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null
-    fi
-fi
-
 # The version that the rocksdb crate binds.
 rocksdb=11.8.1
 native=$PWD/.native
@@ -39,12 +26,7 @@ if ! compgen -G "$native/conda-meta/rocksdb-$rocksdb-*" >/dev/null; then
         exit 0
     fi
     echo "Installing RocksDB $rocksdb into .native"
-    micromamba create --quiet --yes --prefix "$native" --channel conda-forge "rocksdb=$rocksdb" libclang
-fi
-
-# A test runs a node with a wrong clock.
-if [[ ${1:-} == tests && ! -d $native/lib/faketime ]]; then
-    micromamba install --quiet --yes --freeze-installed --prefix "$native" --channel conda-forge libfaketime
+    micromamba create --quiet --yes --prefix "$native" --channel conda-forge "rocksdb=$rocksdb" libclang libfaketime
 fi
 
 mkdir -p .cargo

@@ -32,7 +32,7 @@ pub struct Options {
     /// Faults are begun for this long [default: until each has been made once]
     #[arg(long)]
     duration: Option<Span>,
-    /// Separated by commas [default: all but long-snapshot]
+    /// Separated by commas [default: all but flood and long-snapshot]
     #[arg(long, value_delimiter = ',')]
     faults: Vec<Fault>,
     #[arg(long, default_value_t = 3)]
@@ -85,7 +85,9 @@ async fn main() -> Result<ExitCode> {
     for Violation { promise, text, .. } in violations.iter().take(20) {
         println!("BROKEN, {promise}: {text}");
     }
-    let passes = violations.is_empty() == options.plant.is_none();
+    // That the run broke off says nothing about the checker.
+    let is_caught = violations.iter().any(|it| it.promise != "nothing sticks");
+    let passes = if options.plant.is_some() { is_caught } else { violations.is_empty() };
     match violations.first() {
         _ if passes => std::fs::remove_dir_all(&folder)?,
         Some(first) => {

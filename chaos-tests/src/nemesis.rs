@@ -58,6 +58,9 @@ pub enum Fault {
     CrashInPurge,
     /// A node is added and another is removed, while the leader is killed
     Membership,
+    // These are made only when they are named.
+    /// Many units of the largest size arrive together. It needs a machine that is not busy with other things
+    Flood,
     /// A node needs a snapshot that takes minutes
     LongSnapshot,
 }
@@ -102,7 +105,7 @@ impl Nemesis {
         recorder: Recorder,
         progress: Arc<Progress>,
     ) -> Self {
-        let usual = || site.faults().into_iter().filter(|fault| *fault != Fault::LongSnapshot).collect();
+        let usual = || site.faults().into_iter().filter(|fault| *fault < Fault::Flood).collect();
         let faults = if options.faults.is_empty() { usual() } else { options.faults.clone() };
         Self { site, quorun, faults, chance: Rng::with_seed(options.seed), recorder, progress }
     }

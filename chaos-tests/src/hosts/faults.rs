@@ -77,6 +77,7 @@ pub fn inflict(hosts: &mut Hosts, fault: Fault, scene: &mut Scene) -> Result<()>
             crash_at(hosts, victim, ["state-flushed", "before-purge", "after-purge"][scene.chance.usize(..3)])?;
         }
         Fault::Membership => change_members(hosts, scene)?,
+        Fault::Flood => flood(hosts)?,
         Fault::LongSnapshot => send_long_snapshot(hosts, victim, &others)?,
     }
     Ok(())
@@ -154,6 +155,21 @@ fn add_ballast(hosts: &Hosts, units: usize, bytes: usize) -> Result<()> {
     };
     std::fs::write("/mnt/ballast", (0..units).map(unit).join("\n"))?;
     hosts.quorun.run("send --file /mnt/ballast").map(drop)
+}
+
+/// All are taken, and there is no election.
+fn flood(hosts: &Hosts) -> Result<()> {
+    let term = hosts.quorun.status()?.term;
+    add_ballast(hosts, 1, quorun_api::limits::UNIT_BYTES.most - 2)?;
+    let quorun = &hosts.quorun;
+    std::thread::scope(|scope| {
+        let senders = (0..10).map(|_| scope.spawn(|| quorun.run("send --file /mnt/ballast"))).collect_vec();
+        senders.into_iter().try_for_each(|sender| sender.join().ok().context("a sender")?.map(drop))
+    })?;
+    quorun.run("queue activate BALLAST")?;
+    quorun.run("queue wait BALLAST --timeout 90s")?;
+    ensure!(quorun.status()?.term == term, "there was an election");
+    Ok(())
 }
 
 /// It also loses what it has not synced, and must start with the old state or the new.

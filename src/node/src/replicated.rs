@@ -123,7 +123,12 @@ impl Replicated {
 
     /// After this, a look at the machine is linearizable.
     pub async fn catch_up(&self) -> Result<(), Refusal> {
-        self.replica.catch_up().await.map_err(|reason| self.unavailable(reason))
+        self.replica.catch_up().await.map_err(|reason| self.unavailable(reason))?;
+        // Until its first entry it has no users, and would deny everyone.
+        let is_founded = self.replica.peek(|machine| machine.traffic().next().is_some()).await;
+        is_founded
+            .then_some(())
+            .ok_or_else(|| Refusal::unavailable(format!("{}: the cluster is about to begin", self.name)))
     }
 
     pub fn unavailable(&self, reason: Unavailable) -> Refusal {

@@ -45,6 +45,14 @@ fn median(own: u64, logged: u64, others: impl Iterator<Item = u64>) -> u64 {
 }
 
 #[test]
+fn the_wrong_clock_of_a_voter_that_is_gone_does_not_add_to_another() {
+    let (clocks, now, year) = (Clocks::default(), own(), 365 * 86_400_000);
+    clocks.0.lock().insert(2, (now + year, Instant::now() - 2 * FRESH));
+    clocks.note(3, now + year);
+    assert!(clocks.now([1, 2, 3].into_iter(), now) < now + year / 2);
+}
+
+#[test]
 fn one_wrong_clock_is_outvoted() {
     let of = |own, others: &[u64]| median(own, 990, others.iter().copied());
     assert_eq!(of(10, &[1_000]), 1_000);

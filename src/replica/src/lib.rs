@@ -15,6 +15,7 @@ mod service;
 mod snapshot;
 mod standing;
 mod state_db;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -94,6 +95,7 @@ pub struct Replica<M: Machine> {
     outsider: watch::Sender<Option<String>>,
     /// A caller has expected another member here.
     mistaken: Notify,
+    leader_hung_up: Notify,
     is_short_of_disk: AtomicBool,
 }
 
@@ -142,6 +144,7 @@ impl<M: Machine> Replica<M> {
             settings,
             outsider,
             mistaken,
+            leader_hung_up: Notify::new(),
             is_short_of_disk,
         })
     }
@@ -152,6 +155,7 @@ impl<M: Machine> Replica<M> {
         let stopped = tokio::select! {
             error = damage.found() => return Err(error),
             never = self.propose_forever() => match never {},
+            never = self.succeed_forever() => match never {},
             error = self.reclaim_disk_forever() => return Err(error),
             ended = self.keep_standing() => return ended,
             stopped = self.watch_leader() => stopped,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -26,6 +26,8 @@ use crate::{MemberId, PATIENCE, Priority};
 
 /// For calls whose work grows with the state.
 const LONG: Duration = Duration::from_secs(3600);
+/// That allows for a link of 64 KB a second.
+const MOST_SLOWNESS: u32 = 6;
 
 #[derive(Clone)]
 pub struct Peers {
@@ -45,6 +47,8 @@ pub struct Peer {
     id: MemberId,
     address: String,
     client: Connection,
+    /// How often the time for entries has been doubled, since they did not get there in it.
+    slowness: u32,
 }
 
 impl Peers {
@@ -55,7 +59,7 @@ impl Peers {
     /// The shared connection, for all that is not Raft's own.
     pub fn get(&self, id: MemberId, member: &Member) -> Peer {
         let client = self.shared.lock().entry((id, member.address.clone())).or_default().clone();
-        Peer { peers: self.clone(), id, address: member.address.clone(), client }
+        Peer { peers: self.clone(), id, address: member.address.clone(), client, slowness: 0 }
     }
 
     /// Asks whichever node has this name and address.
@@ -158,8 +162,15 @@ impl RaftNetworkV2<Types> for Peer {
     type SnapshotData = Checkpoint;
 
     async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Rpc<AppendResult<Types>> {
-        let time = allowance(PATIENCE, request.entries.iter().map(bytes_of).sum());
-        self.timed(|peer| async move { peer.append(within(time), request).await }).await.map(Into::into)
+        let (start, bytes) = (Instant::now(), request.entries.iter().map(bytes_of).sum());
+        let (usual, time) = (allowance(PATIENCE, bytes), allowance(PATIENCE, bytes << self.slowness));
+        let appended = self.timed(|peer| async move { peer.append(within(time), request).await }).await;
+        match &appended {
+            Ok(_) if start.elapsed() < usual => self.slowness = self.slowness.saturating_sub(1),
+            Err(_) if start.elapsed() >= time => self.slowness = MOST_SLOWNESS.min(self.slowness + 1),
+            _ => {}
+        }
+        appended.map(Into::into)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Rpc<VoteResponse<Types>> {

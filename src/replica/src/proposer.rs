@@ -7,6 +7,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use openraft::errors::ForwardReason;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -116,15 +117,28 @@ impl<M: Machine> Replica<M> {
         }
     }
 
+    /// A leader takes no entry until a majority has answered it. Members that have forwarded to it would not hear of
+    /// that refusal, and would wait in vain.
+    async fn write(&self, leader: Leader, proposals: Vec<Proposal>) -> bool {
+        let start = Instant::now();
+        loop {
+            let wall = self.peers.clocks.now(self.voters().into_iter(), self.applier.wall());
+            let round = Round { stamp: self.proposer.stamp(leader, wall), proposals: proposals.clone() };
+            let Err(error) = self.raft.client_write(round).await else { return true };
+            let is_early = error.forward_to_leader().is_some_and(|it| it.reason == ForwardReason::LeaseExpired);
+            if !is_early || start.elapsed() > PATIENCE {
+                return false;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        }
+    }
+
     async fn send(&self, proposals: Vec<(Priority, Proposal)>) {
         let ids: Vec<_> = proposals.iter().map(|(_, proposal)| proposal.id).collect();
         let leader = *self.leader.borrow();
         let accepted = match leader {
             Some(leader) if leader.member == self.id => {
-                let proposals = proposals.into_iter().map(|(_, proposal)| proposal).collect();
-                let stamp =
-                    self.proposer.stamp(leader, self.peers.clocks.now(self.voters().into_iter(), self.applier.wall()));
-                self.raft.client_write(Round { stamp, proposals }).await.is_ok()
+                self.write(leader, proposals.into_iter().map(|(_, proposal)| proposal).collect()).await
             }
             leader => match leader.and_then(|leader| self.peer(leader.member)) {
                 Some(leader) => leader.forward(proposals).await,

@@ -1,6 +1,7 @@
 //! What members ask of each other.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use openraft::raft::{
@@ -80,17 +81,27 @@ struct Service<M: Machine> {
     host: Host,
     replica: Arc<Replica<M>>,
     incoming: Arc<Mutex<Option<Checkpoint>>>,
+    /// Entries have come over this connection.
+    is_leader: Arc<AtomicBool>,
 }
 
 impl<M: Machine> Clone for Service<M> {
     fn clone(&self) -> Self {
-        Self { replica: self.replica.clone(), host: self.host.clone(), incoming: self.incoming.clone() }
+        Self {
+            replica: self.replica.clone(),
+            host: self.host.clone(),
+            incoming: self.incoming.clone(),
+            is_leader: self.is_leader.clone(),
+        }
     }
 }
 
 pub async fn serve<M: Machine>(replica: Arc<Replica<M>>, connection: Admitted, host: Host) {
-    let service = Service { replica, host, incoming: Arc::default() };
-    quorun_wire::serve(quorun_wire::requests(connection, service.serve())).await;
+    let service = Service { replica, host, incoming: Arc::default(), is_leader: Arc::default() };
+    quorun_wire::serve(quorun_wire::requests(connection, service.clone().serve())).await;
+    if service.is_leader.load(Ordering::Relaxed) {
+        service.replica.leader_hung_up.notify_one();
+    }
 }
 
 fn text(error: impl ToString) -> String {
@@ -103,6 +114,7 @@ impl<M: Machine> Group for Service<M> {
     }
 
     async fn append(self, _: Context, request: AppendEntriesRequest<Types>) -> Timed<Appended> {
+        self.is_leader.store(true, Ordering::Relaxed);
         Ok((self.replica.raft.append_entries(request).await.map_err(text)?.into(), clocks::own()))
     }
 

@@ -67,8 +67,12 @@ async fn receive<T: DeserializeOwned>(frames: &mut Frames) -> io::Result<T> {
 }
 
 pub async fn dial(address: &str, credential: &Credential, trust: Option<&Trust>) -> Result<Frames, ConnectError> {
+    let late = |_| io::Error::from(io::ErrorKind::TimedOut);
+    let stream = timeout(DIAL_TIME, TcpStream::connect(address)).await.map_err(late)??;
+    // A program has other nodes to try. A node has no choice, and its link may be slow.
+    let patience = if matches!(credential, Credential::Peer { .. }) { GREETING_TIME } else { DIAL_TIME };
     let dial = async {
-        let stream = tls::secure(TcpStream::connect(address).await?, trust).await.map_err(|error| match error.kind() {
+        let stream = tls::secure(stream, trust).await.map_err(|error| match error.kind() {
             io::ErrorKind::InvalidData => ConnectError::Untrusted(error),
             _ => error.into(),
         });
@@ -81,7 +85,7 @@ pub async fn dial(address: &str, credential: &Credential, trust: Option<&Trust>)
             Err(Rejection::NotNow(reason)) => Err(io::Error::other(reason).into()),
         }
     };
-    timeout(DIAL_TIME, dial).await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+    timeout(patience, dial).await.map_err(late)?
 }
 
 /// A connection whose credential is still to be judged.

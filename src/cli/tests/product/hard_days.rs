@@ -137,3 +137,45 @@ fn garbage_and_thousands_of_idle_connections_are_put_out_while_work_goes_on() {
     assert!(cluster.peak_memory(0) < 200, "{} MiB", cluster.peak_memory(0));
     assert!(cluster.metric(0, "quorun_connections_refused_total").unwrap() > 0.0);
 }
+
+#[test]
+fn a_node_whose_log_is_cut_short_or_has_a_flipped_bit_says_so_and_stops() {
+    let damages: [fn(&mut Vec<u8>); 2] = [|log| log.truncate(log.len() * 3 / 4), |log| log[300] ^= 1];
+    for damage in damages {
+        let mut cluster = Cluster::start(1);
+        (0..5).for_each(|_| drop(cluster.ok("send f --queue Q")));
+        cluster.kill(0);
+        let mut files = std::fs::read_dir(cluster.path("n0/data/log")).unwrap().map(|file| file.unwrap().path());
+        let file = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
+        let mut log = std::fs::read(&file).unwrap();
+        damage(&mut log);
+        std::fs::write(file, log).unwrap();
+        cluster.fails("serve --config n0/quorun.toml", 1, "the data is damaged");
+    }
+}
+
+#[test]
+fn nobody_is_denied_in_the_moment_before_a_new_cluster_has_users() {
+    for _ in 0..5 {
+        let mut cluster = Cluster::init(3, "");
+        let askers: Vec<_> =
+            (0..4).map(|_| cluster.command("user self").stdout(std::process::Stdio::null()).spawn().unwrap()).collect();
+        (0..3).for_each(|index| cluster.spawn(index));
+        assert!(askers.into_iter().all(|mut asker| asker.wait().unwrap().success()));
+    }
+}
+
+#[tokio::test]
+async fn a_node_gets_through_to_a_peer_whose_link_is_slow() {
+    let cluster = Cluster::start(1);
+    let config = quorun_node::config::Config::read(Some(&cluster.path("n0/quorun.toml"))).unwrap();
+    let (link, node) = (tokio::net::TcpListener::bind((&*cluster.host, 7500)).await.unwrap(), cluster.address(0));
+    let address = link.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        let (mut near, _) = link.accept().await?;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        tokio::io::copy_bidirectional(&mut near, &mut tokio::net::TcpStream::connect(node).await?).await
+    });
+    let peer = quorun_wire::Credential::Peer { secret: config.peer_secret, member: None };
+    quorun_wire::connect::<quorun_sdk::service::QuorunClient, _, _>(&address, &peer, None).await.unwrap();
+}

@@ -8,14 +8,14 @@ mod replica;
 mod world;
 mod year;
 
-const STEPS: usize = 1500;
-
 fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap())
 }
 
 fn seeds(default: u64) -> std::ops::Range<u64> {
-    setting("QUORUN_SEED").map_or(0..setting("QUORUN_SEEDS").unwrap_or(default), |seed| seed..seed + 1)
+    let first = setting("QUORUN_SEED");
+    let count = setting("QUORUN_SEEDS").or(first.map(|_| 1)).unwrap_or(default);
+    first.unwrap_or(0)..first.unwrap_or(0) + count
 }
 
 #[test]
@@ -27,17 +27,18 @@ fn a_year_of_jobs_accounts_for_every_due_time() {
 
 #[test]
 fn the_promises_hold() {
-    let seeds = seeds(12);
+    let (seeds, steps) = (seeds(12), setting("QUORUN_STEPS").unwrap_or(1500));
     let mut completed = 0;
     for seed in seeds.clone() {
         let simulate = || {
             let mut world = world::World::new(seed);
-            (0..STEPS).for_each(|_| world.step());
+            (0..steps).for_each(|_| world.step());
             world.heal_and_drain();
             replica::replay_on_rocksdb(&mut world.rig, seed);
             world.model.completed
         };
-        completed += std::panic::catch_unwind(simulate).unwrap_or_else(|_| panic!("replay with QUORUN_SEED={seed}"));
+        completed += std::panic::catch_unwind(simulate)
+            .unwrap_or_else(|_| panic!("replay with QUORUN_SEED={seed} QUORUN_STEPS={steps}"));
     }
-    assert!(completed > 100 * seeds.count(), "only {completed} units were done, so little was checked");
+    assert!(completed > steps as usize / 15 * seeds.count(), "only {completed} units were done, so little was checked");
 }

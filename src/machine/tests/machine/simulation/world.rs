@@ -298,7 +298,9 @@ impl World {
                 self.finish_something(true);
                 self.observe();
             }
-            if self.model.units.values().all(Vec::is_empty) && self.model.parked.is_empty() {
+            // A run whose work process is still held for a lost claim starts only once that has run out.
+            let has_runs = self.rig.machine.clients().iter().any(|client| client.runs_ready + client.runs_active > 0);
+            if self.model.units.values().all(Vec::is_empty) && self.model.parked.is_empty() && !has_runs {
                 break;
             }
         }
