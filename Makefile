@@ -1,4 +1,4 @@
-.PHONY: run build test ready-to-test programs lint setup bundle image chaos planted chaos-build chaos-short ready-for-chaos
+.PHONY: run build test ready-to-test programs lint setup bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -22,8 +22,11 @@ lint: setup .venv/installed
 bundle: build
 	scripts/bundle.sh target/release/quorun target/bundle
 
+dist: bundle
+	scripts/dist.sh target/bundle target/dist
+
 image: bundle
-	docker build --file docker/Dockerfile --tag quorun .
+	docker build --build-arg PREBUILT=1 --file docker/Dockerfile --tag quorun .
 
 # These need root. For example: make chaos SEED=7 DURATION=10m FAULTS=kill,power-loss NODES=5
 DURATION ?= 5m
@@ -34,7 +37,7 @@ chaos: chaos-build
 planted: chaos-build
 	chaos-tests/planted.sh target/chaos/quorun-chaos
 
-chaos-build: setup
+chaos-build: setup programs
 	cargo build --locked --profile chaos --workspace
 
 # Each fault once, on processes and on containers, with the programs that the tests have built.

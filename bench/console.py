@@ -1,6 +1,6 @@
 """Fills a cluster with queues and runs, and times every page. console.sh runs it.
 
-usage: console.py URL QUEUES RUNS
+usage: console.py QUEUES RUNS
 """
 
 import json
@@ -15,7 +15,8 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-URL, QUEUES, RUNS = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+URL, NODES = "http://127.0.0.1:7701", {"b": "http://127.0.0.1:7703", "c": "http://127.0.0.1:7705"}
+QUEUES, RUNS = int(sys.argv[1]), int(sys.argv[2])
 TOKEN = tomllib.loads(Path(os.environ["QUORUN_PROFILE"]).read_text())["token"]
 BATCH, JOBS, ROUNDS = 1000, 500, 3
 browser = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor())
@@ -51,7 +52,10 @@ def fill_queues() -> None:
 
 def fill_runs() -> None:
     job = {"start": {"after_event": "go"}, "step": [{"program": ["true"]}]}
-    post("definition/apply", {"set": [{"event": {"name": "go"}}] + [{"job": job | {"name": f"job-{n}"}} for n in range(JOBS)]})
+    post(
+        "definition/apply",
+        {"set": [{"event": {"name": "go"}}] + [{"job": job | {"name": f"job-{n}"}} for n in range(JOBS)]},
+    )
     for _ in range(RUNS // JOBS):
         post("run/wait?wait=1m", {"id": post("event/raise", {"name": "go"})["runs"][-1]})
 
@@ -59,14 +63,22 @@ def fill_runs() -> None:
 def time_pages() -> None:
     browser.open(quorun("console")["link"])
     last, run = f"ORDER_{QUEUES - 1}", RUNS // 2
-    pages = ["/", "/queues", "/queues?name=ORDER_77", "/queues?show=errors", "/queues?show=hanging", f"/queue?name={last}"]
+    pages = [
+        "/",
+        "/queues",
+        "/queues?name=ORDER_77",
+        "/queues?show=errors",
+        "/queues?show=hanging",
+        f"/queue?name={last}",
+    ]
     pages += [f"/unit?tid={quorun('queue', 'show', last)['first_tid']}", "/schedulers", "/jobs", "/job?name=job-7"]
     pages += ["/define?kind=job", "/runs", "/runs?status=CANCELED", f"/run?id={run}", "/timeline", "/timeline?width=7d"]
-    for page in [*pages, "/nodes", "/logs", "/metrics"]:
-        times = []
+    for page in [*pages, "/nodes", "/logs", "/metrics", "b/metrics", "c/metrics"]:
+        # Only the node that leads the client's scheduler serves its series.
+        url, times = NODES.get(page[0], URL) + page.lstrip("bc"), []
         for _ in range(11):
             start = time.monotonic()
-            size = len(browser.open(URL + page).read())
+            size = len(browser.open(url).read())
             times.append(1000 * (time.monotonic() - start))
         print(f"{page:32} median {statistics.median(times):4.0f} ms, slowest {max(times):4.0f} ms, {size >> 10:4} KiB")
 

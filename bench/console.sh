@@ -4,5 +4,5 @@ set -euo pipefail
 # shellcheck source=bench/cluster.sh
 . "$(dirname "$0")/cluster.sh"
 
-python3 "$(dirname "$0")/console.py" http://127.0.0.1:7701 "${1:-1000000}" "${2:-100000}"
+python3 "$(dirname "$0")/console.py" "${1:-1000000}" "${2:-100000}"
 usage "afterwards"

@@ -19,4 +19,4 @@ if ! docker image inspect $base >/dev/null 2>&1; then
 fi
 scripts/bundle.sh "$1" "$work/context/target/bundle"
 cp docker/Dockerfile "$work/context"
-DOCKER_BUILDKIT=0 docker build --quiet --build-arg BUILDER=$base --build-arg RUNTIME=$base --tag "$2" "$work/context"
+DOCKER_BUILDKIT=0 docker build --quiet --build-arg PREBUILT=1 --build-arg BUILDER=$base --build-arg RUNTIME=$base --tag "$2" "$work/context"

@@ -6,8 +6,9 @@ ARG RUNTIME=debian:bookworm-slim
 FROM $BUILDER AS build
 WORKDIR /source
 COPY . .
-# `make image` has built the bundle already. Otherwise this compiles RocksDB too, which takes long.
-RUN test -d target/bundle || (apt-get update && apt-get install --yes --no-install-recommends libclang-dev && make bundle)
+# `make image` sets it, having built the bundle. Otherwise this compiles RocksDB too, which takes long.
+ARG PREBUILT
+RUN test -n "$PREBUILT" || (apt-get update && apt-get install --yes --no-install-recommends libclang-dev && make bundle)
 
 FROM $RUNTIME
 # Jobs need time zones, and destinations the public authorities.
@@ -16,6 +17,7 @@ RUN test -d /usr/share/zoneinfo -a -d /etc/ssl/certs \
 RUN echo 'quorun:x:7400:7400::/data:/usr/sbin/nologin' >>/etc/passwd && echo 'quorun:x:7400:' >>/etc/group \
     && install --directory --owner 7400 --group 7400 /data /shared
 COPY --from=build /source/target/bundle /usr/local
+RUN quorun --version
 USER 7400:7400
 WORKDIR /data
 ENV QUORUN_DATA=/data/node

@@ -23,7 +23,7 @@ services:
         test -s /shared/token || quorun user create prometheus --role monitor > /shared/token
   prometheus:
     image: ${PROMETHEUS_IMAGE:-prom/prometheus:v3.5.0}
-    restart: on-failure
+    restart: unless-stopped
     depends_on:
       enrol: { condition: service_completed_successfully }
     ports: ["127.0.0.1:9090:9090"]
@@ -34,7 +34,7 @@ services:
       - prometheus:/prometheus
   grafana:
     image: ${GRAFANA_IMAGE:-grafana/grafana:12.1.0}
-    restart: on-failure
+    restart: unless-stopped
     ports: ["127.0.0.1:3000:3000"]
     environment:
       GF_AUTH_ANONYMOUS_ENABLED: "true"

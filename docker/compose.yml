@@ -7,7 +7,7 @@
 x-node: &node
   image: ${QUORUN_IMAGE:-quorun}
   init: true
-  restart: on-failure
+  restart: unless-stopped
   stop_grace_period: 30s
   environment:
     QUORUN_NODES: q1=q1:7400,q2=q2:7400,q3=q3:7400

@@ -199,3 +199,14 @@ tests:
     input_series:
       - {series: 'quorun_clock_skew_seconds{node="n1"}', values: "0x20"}
     alert_rule_test: [{alertname: QuorunClockWrong, eval_time: 3m}]
+
+  - interval: 15s
+    input_series:
+      - {series: 'quorun_joins_expired_total{client="shop"}', values: "0 0 1x10"}
+      - {series: 'quorun_joins_expired_total{client="calm"}', values: "1x12"}
+    alert_rule_test:
+      - alertname: QuorunJoinExpired
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {client: "shop", severity: "warning"}
+            exp_annotations: {summary: "A job in client shop has waited in vain for a predecessor"}

@@ -58,6 +58,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A run in client {{ $labels.client }} has gone past its warn-after"
+      - alert: QuorunJoinExpired
+        expr: sum by (client) (increase(quorun_joins_expired_total[30m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A job in client {{ $labels.client }} has waited in vain for a predecessor"
       - alert: QuorunCalendarRunningOut
         expr: min by (client) (quorun_calendar_left_seconds) < 60 * 86400
         for: 1h

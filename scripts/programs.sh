@@ -6,7 +6,7 @@ missing=()
 [[ -x /usr/bin/chromedriver ]] || missing+=(chromium-driver)
 command -v promtool >/dev/null || missing+=(prometheus)
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
-command -v micromamba >/dev/null || compgen -G '/usr/lib/*/faketime' >/dev/null || missing+=(libfaketime)
+compgen -G '/usr/lib/*/faketime' >/dev/null || missing+=(libfaketime)
 # For the chaos tests, which only root can run.
 ((EUID != 0)) || command -v debootstrap >/dev/null || missing+=(debootstrap)
 ((${#missing[@]})) || exit 0

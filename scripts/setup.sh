@@ -26,7 +26,7 @@ if ! compgen -G "$native/conda-meta/rocksdb-$rocksdb-*" >/dev/null; then
         exit 0
     fi
     echo "Installing RocksDB $rocksdb into .native"
-    micromamba create --quiet --yes --prefix "$native" --channel conda-forge "rocksdb=$rocksdb" libclang libfaketime
+    micromamba create --quiet --yes --prefix "$native" --channel conda-forge "rocksdb=$rocksdb" libclang
 fi
 
 mkdir -p .cargo

@@ -113,8 +113,8 @@ pub enum Event {
         background: usize,
         nodes: usize,
     },
-    /// At the end, with the true time.
-    Runs(Time, Vec<RunInfo>),
+    /// At the end, with the true time and the moment.
+    Runs(Time, Moment, Vec<RunInfo>),
     Beats(u64),
     /// Of a node, in MiB.
     Memory(u64),
@@ -148,7 +148,9 @@ pub struct History {
     pub faults: Vec<During<String>>,
     pub halts: Vec<During<u32>>,
     pub capacity: (usize, usize, usize),
-    pub runs: (Time, Vec<RunInfo>),
+    pub runs: Vec<RunInfo>,
+    /// One instant by both clocks.
+    pub clocks: (Time, Moment),
     pub beats: u64,
     pub memory: u64,
 }
@@ -181,7 +183,7 @@ impl History {
             Event::Fault(fault) => self.faults.push(fault),
             Event::Halted(halt) => self.halts.push(halt),
             Event::Capacity { dialog, background, nodes } => self.capacity = (dialog, background, nodes),
-            Event::Runs(now, runs) => self.runs = (now, runs),
+            Event::Runs(time, moment, runs) => (self.runs, self.clocks) = (runs, (time, moment)),
             Event::Beats(beats) => self.beats = beats,
             Event::Memory(mebibytes) => self.memory = self.memory.max(mebibytes),
         }
@@ -224,7 +226,7 @@ impl History {
             units(Fate::Unknown),
             self.attempts.len(),
             self.beats,
-            self.runs.1.len(),
+            self.runs.len(),
             self.accesses.len(),
             self.memory,
         )

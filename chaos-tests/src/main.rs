@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long)]
     image: Option<String>,
     /// Have the nodes make this mistake. The run then passes only if it is caught
-    #[arg(long, value_parser = ["no-sync", "no-fence", "no-resend-protection", "next-unit-early", "no-capacity", "due-twice"])]
+    #[arg(long, value_parser = PLANTS.map(|(name, _)| name))]
     plant: Option<String>,
     /// It must be built with debug assertions, for the crash points and the mistakes [default: beside this program]
     #[arg(long)]
@@ -53,6 +53,16 @@ pub struct Options {
     #[arg(long, default_value = "target/chaos-runs")]
     keep: PathBuf,
 }
+
+/// Each with what a violation must say of it.
+const PLANTS: [(&str, &str); 6] = [
+    ("no-sync", "Illegal"),
+    ("no-fence", "was completed"),
+    ("no-resend-protection", "stored twice"),
+    ("next-unit-early", "was committed as done"),
+    ("no-capacity", "steps at once"),
+    ("due-twice", "follows one"),
+];
 
 const INSIDE: &str = "QUORUN_CHAOS_INSIDE";
 
@@ -85,9 +95,10 @@ async fn main() -> Result<ExitCode> {
     for Violation { promise, text, .. } in violations.iter().take(20) {
         println!("BROKEN, {promise}: {text}");
     }
-    // That the run broke off says nothing about the checker.
-    let is_caught = violations.iter().any(|it| it.promise != "nothing sticks");
-    let passes = if options.plant.is_some() { is_caught } else { violations.is_empty() };
+    let passes = match PLANTS.iter().find(|(name, _)| Some(*name) == options.plant.as_deref()) {
+        Some((_, sign)) => violations.iter().any(|it| it.text.contains(sign)),
+        None => violations.is_empty(),
+    };
     match violations.first() {
         _ if passes => std::fs::remove_dir_all(&folder)?,
         Some(first) => {

@@ -165,7 +165,7 @@ impl Nemesis {
                     chance.u64(..1500)
                 }));
             }
-            if hand.len() == 1 && chance.bool() {
+            if hand.len() == 1 {
                 goes_on(&self.progress).context("with a majority")?;
             }
             self.site.heal()?;

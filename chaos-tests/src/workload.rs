@@ -18,7 +18,8 @@ use crate::nemesis::Site;
 use crate::shell::Quorun;
 
 const PATIENCE: Duration = Duration::from_secs(150);
-const QUEUES: u32 = 32;
+/// More than any cluster here has work processes.
+const QUEUES: u32 = 100;
 const PRODUCERS: u32 = 5;
 /// The last but one prepares its transactions, and the last sends to the other cluster.
 const PREPARER: u32 = 3;
@@ -245,7 +246,7 @@ impl Workload {
             sleep(Duration::from_millis(500)).await;
             earlier = Some(std::mem::replace(&mut runs, self.main.list(ListRuns::default()).try_collect().await?));
         }
-        self.recorder.record(&Event::Runs(Time::now(), runs));
+        self.recorder.record(&Event::Runs(Time::now(), now(), runs));
         self.recorder.record(&Event::Beats(self.main.call(ShowPeriodic { name: "beat".parse()? }).await?.run_count));
         Ok(())
     }

@@ -3,10 +3,18 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use quorun_api::{RunInfo, RunStatus, Span};
+use quorun_api::{RunInfo, RunStatus, Span, Time};
 
 use super::{Violation, crowded};
 use crate::history::History;
+
+/// In milliseconds, for the jobs that recur.
+fn interval(job: &str) -> Option<u64> {
+    [("tick", 1000), ("burst", 20_000)]
+        .into_iter()
+        .find(|(name, _)| job.starts_with(name))
+        .map(|(_, interval)| interval)
+}
 
 pub fn check(history: &History, is_whole: bool) -> Vec<Violation> {
     let mut found = Vec::new();
@@ -32,7 +40,8 @@ pub fn check(history: &History, is_whole: bool) -> Vec<Violation> {
         return found;
     }
 
-    let (now, runs) = &history.runs;
+    let (runs, (time, moment)) = (&history.runs, history.clocks);
+    let true_time = |at: u64| Time(time.0 - moment.saturating_sub(at) / 1000);
     let mut broke = |promise, run: &RunInfo, text: &str| {
         let at = of_run.get(&run.id).map_or(history.end(), |spans| spans[0].0);
         found.push(Violation::new(
@@ -45,9 +54,8 @@ pub fn check(history: &History, is_whole: bool) -> Vec<Violation> {
     let by_job = runs.iter().filter(|run| run.status.has_ended()).into_group_map_by(|run| &*run.job);
     let of_job = |job| by_job.get(job).into_iter().flatten().copied();
     for (job, runs) in &by_job {
-        let interval = if *job == "tick" { 1000 } else { 20_000 };
-        let series = runs.iter().filter(|_| *job == "tick" || job.starts_with("burst")).sorted_by_key(|run| run.due);
-        for (before, run) in series.tuple_windows() {
+        let Some(interval) = interval(job) else { continue };
+        for (before, run) in runs.iter().sorted_by_key(|run| run.due).tuple_windows() {
             if before.due.map(|due| due.plus(Span(interval * before.missed.unwrap_or(1)))) != run.due {
                 broke(
                     "every due time",
@@ -59,7 +67,8 @@ pub fn check(history: &History, is_whole: bool) -> Vec<Violation> {
     }
     for run in by_job.values().flatten() {
         let times = of_run.get(&run.id).map_or(0, Vec::len);
-        if run.due > Some(now.plus(Span::seconds(5))) {
+        let started = of_run.get(&run.id).map_or(time, |spans| true_time(spans[0].0));
+        if run.due > Some(started.plus(Span::seconds(1))) {
             broke("every due time", run, "has come before its time");
         } else if times > run.attempts as usize || (&*run.job == "tick" && times > 1) {
             broke("once", run, &format!("started {times} times"));
@@ -82,16 +91,17 @@ pub fn check(history: &History, is_whole: bool) -> Vec<Violation> {
             broke("order", next, "started before its predecessor had finished");
         }
     }
-    let (first, last) = of_job("tick").filter_map(|run| run.due).minmax().into_option().unwrap_or_default();
-    let length =
-        Span((history.sent.last().map_or(0, |it| it.asked) - history.sent.first().map_or(0, |it| it.asked)) / 1000);
-    if last.since(first).0 + 5000 < length.0 {
-        found.push(Violation::new(
-            "every due time",
-            format!("job tick came due only from {first} to {last}"),
-            history.end(),
-            None,
-        ));
+    let (begun, ended) = history.sent.iter().map(|it| true_time(it.asked)).minmax().into_option().unwrap_or_default();
+    for (job, interval) in runs.iter().map(|run| &*run.job).unique().filter_map(|job| Some((job, interval(job)?))) {
+        let (first, last) = of_job(job).filter_map(|run| run.due).minmax().into_option().unwrap_or((ended, begun));
+        if first.since(begun).max(ended.since(last)) > Span(interval + 3000) {
+            found.push(Violation::new(
+                "every due time",
+                format!("job {job} came due only from {first} to {last}"),
+                history.end(),
+                None,
+            ));
+        }
     }
     found
 }

@@ -1,6 +1,7 @@
-//! Each rule can fail.
+//! Sound histories pass, and damaged ones do not.
 
-use quorun_api::Place;
+use quorun_api::{Place, Time};
+use serde_json::json;
 
 use crate::history::*;
 
@@ -25,6 +26,22 @@ fn sound() -> History {
             Receipt { unit: Some(unit), fence },
         ));
     }
+    history.clocks = (Time(100_000), 10_000_000);
+    for (id, job, due, after) in [
+        (1, "tick", 90_000, vec![]),
+        (2, "tock", 90_000, vec![1]),
+        (3, "tick", 91_000, vec![]),
+        (4, "tock", 91_000, vec![3]),
+    ] {
+        let run = json!({ "id": id, "job": job, "status": "FINISHED", "class": "C", "user": "u", "due": Time(due), "after": after, "attempts": 1 });
+        history.runs.push(serde_json::from_value(run).unwrap());
+        history.signs.extend([0, 10].map(|later| Sign {
+            node: "n".to_owned(),
+            run: id,
+            fence: id,
+            at: id * 500_000 + later,
+        }));
+    }
     for (access, asked) in [(Access::Write(7), 0), (Access::Read(7), 10)] {
         history.add(Event::Accessed(Accessed { register: 0, access, asked, answered: Some(asked + 1) }));
     }
@@ -40,7 +57,16 @@ fn each_kind_of_damage_to_a_history_is_found() {
     let found = |history: &History| format!("{:?}", super::all(history, &std::env::temp_dir(), true).unwrap());
     assert_eq!(found(&sound()), "[]");
     type Damage = fn(&mut History);
-    let damages: [(Damage, &str); 14] = [
+    let damages: [(Damage, &str); 23] = [
+        (|it| it.capacity.0 = 0, "units ran at once"),
+        (|it| it.memory = 2000, "bounded"),
+        (|it| it.beats = 1, "periodic"),
+        (|it| it.signs[1].at = 1_000_005, "steps at once"),
+        (|it| it.runs[2].due = it.runs[0].due, "follows one"),
+        (|it| it.runs[3].due = Some(Time(99_000)), "before its time"),
+        (|it| it.signs[1].fence = 9, "started 2 times"),
+        (|it| _ = it.runs.pop(), "one successor"),
+        (|it| it.sent[1].asked = 9_000_000, "came due only"),
         (|it| _ = (it.attempts.pop(), it.receipts.pop_last()), "never ran"),
         (|it| _ = it.receipts.pop_last(), "without having been completed"),
         (|it| it.sent[0].fate = Fate::Refused, "was refused"),

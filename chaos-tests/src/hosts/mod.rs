@@ -62,15 +62,9 @@ impl Hosts {
             let (disk, is_member) = (Disk::new(PathBuf::from("/mnt").join(&name))?, host != options.nodes + 1);
             nodes.insert(name, Node { host, disk, process: Process::default(), is_member });
         }
-        let places = [
-            concat!(env!("CARGO_MANIFEST_DIR"), "/../.native/lib"),
-            "/usr/lib/x86_64-linux-gnu",
-            "/usr/lib/aarch64-linux-gnu",
-        ];
-        let faketime = places
-            .iter()
-            .map(|place| PathBuf::from(place).join("faketime/libfaketimeMT.so.1"))
-            .find(|library| library.exists());
+        let faketime =
+            PathBuf::from(format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH));
+        anyhow::ensure!(faketime.exists(), "install libfaketime");
         let mut hosts = Self {
             quorun: quorun.clone(),
             workers: Workers::new(
@@ -82,7 +76,7 @@ impl Hosts {
             network,
             nodes,
             plant: options.plant.clone().unwrap_or_default(),
-            faketime: faketime.context("install libfaketime")?,
+            faketime,
             wrong_clock: None,
         };
         hosts.recorder.record(&Event::Capacity { dialog: DIALOG, background: BACKGROUND, nodes: options.nodes + 1 });

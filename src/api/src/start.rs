@@ -39,11 +39,11 @@ pub struct Start {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub every: Option<Interval>,
     /// As cron does, with an optional first field for seconds
-    #[cfg_attr(feature = "clap", arg(long, value_name = "EXPRESSION"))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "EXPRESSION", conflicts_with_all = ["at", "every", "workday"]))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cron: Option<String>,
     /// On the Nth working day of each month, or with a negative N, from its end
-    #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true))]
+    #[cfg_attr(feature = "clap", arg(long, value_name = "N", allow_negative_numbers = true, requires = "time"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workday: Option<i8>,
     /// The time of day, for --workday, or for --every in days or months
@@ -55,7 +55,7 @@ pub struct Start {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after_event: Option<Name>,
     /// Only if it is raised with this argument
-    #[cfg_attr(feature = "clap", arg(long))]
+    #[cfg_attr(feature = "clap", arg(long, allow_hyphen_values = true, requires = "after_event"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub argument: Option<String>,
     /// Each time that these jobs have FINISHED. May be repeated
@@ -151,7 +151,6 @@ impl Start {
             ),
             (self.argument.is_some() && self.after_event.is_none(), "argument goes only with after-event"),
             (distinct.len() < self.predecessors().count(), "a predecessor is named twice"),
-            (self.workday.is_some() && self.on_closed.is_some(), "a workday is never closed, so leave out on-closed"),
             (
                 self.calendar.is_some() && self.workday.is_none() && self.on_closed.is_none(),
                 "with a calendar, say what happens on a closed day: on-closed run, skip, before or after",

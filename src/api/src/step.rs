@@ -84,7 +84,7 @@ pub struct Step {
     #[cfg_attr(feature = "clap", arg(skip))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub env: BTreeMap<String, String>,
-    /// The folder that it runs in [default: the node's]
+    /// The folder that it runs in, or ~ for its HOME [default: the node's]
     #[cfg_attr(feature = "clap", arg(long, value_name = "PATH"))]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,

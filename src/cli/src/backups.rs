@@ -34,6 +34,9 @@ pub enum Verb {
     /// The same, from the data folder of a stopped node whose cluster has lost its majority for good
     Recover {
         data: PathBuf,
+        /// Take a damaged log up to the damage. What was acknowledged after that is lost
+        #[arg(long)]
+        salvage: bool,
         #[command(flatten)]
         config: Configured,
     },
@@ -64,7 +67,9 @@ impl Verb {
                 return output.say(&json!({ "file": dir.join(FILE) }), format!("{} is whole", dir.display()));
             }
             Self::Restore { dir, config } => (Source::Backup(Box::new(parts(&dir)?)), dir, config.read()?),
-            Self::Recover { data, config } => (Source::Folder(data.clone()), data, config.read()?),
+            Self::Recover { data, salvage, config } => {
+                (Source::Folder { path: data.clone(), salvage }, data, config.read()?)
+            }
         };
         let restored = quorun_node::refound(&config, source)
             .await

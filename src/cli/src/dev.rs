@@ -31,14 +31,14 @@ pub struct Dev {
 }
 
 impl Dev {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, output: output::Output) -> Result<()> {
         let stopped = stop_signal()?;
         let (is_new, files) = (!setup::profile_file(&self.dir).exists(), self.node_files()?);
         let (ready, is_ready) = oneshot::channel();
         let mut published = None;
         let result = tokio::select! {
             Err(error) = run_nodes(&files, is_new, ready) => Err(error),
-            Err(error) = self.announce(is_ready, &mut published) => Err(error),
+            Err(error) = self.announce(output, is_ready, &mut published) => Err(error),
             () = stopped => Ok(()),
         };
         // Another `quorun dev` may have taken the place since.
@@ -67,7 +67,12 @@ impl Dev {
     }
 
     /// Once the cluster is up, makes its profile the default one, and says what to do next.
-    async fn announce(&self, ready: oneshot::Receiver<()>, published: &mut Option<(PathBuf, Vec<u8>)>) -> Result<()> {
+    async fn announce(
+        &self,
+        output: output::Output,
+        ready: oneshot::Receiver<()>,
+        published: &mut Option<(PathBuf, Vec<u8>)>,
+    ) -> Result<()> {
         let Ok(()) = ready.await else { return Ok(()) };
         let own = std::path::absolute(setup::profile_file(&self.dir))?;
         let profile = Profile::read(&own)?;
@@ -81,15 +86,13 @@ impl Dev {
                 Err(error) => output::note(format!("warning: {error:#}, so commands need --profile")),
             }
         }
-        println!(
-            "quorun is ready, with {} at {}",
+        let text = format!(
+            "quorun is ready, with {} at {}\n  profile  {}\n  console  {link}\nIn another terminal, try: quorun job submit --wait -- uname -a",
             count(status.nodes.len() as u64, "node"),
-            output::joined(status.nodes.iter().map(|node| &node.address), ", ")
+            output::joined(status.nodes.iter().map(|node| &node.address), ", "),
+            quoted(own.display()),
         );
-        println!("  profile  {}", quoted(own.display()));
-        println!("  console  {link}");
-        println!("In another terminal, try: quorun job submit --wait -- uname -a");
-        Ok(())
+        output.say(&serde_json::json!({ "profile": own, "console": link }), text)
     }
 }
 

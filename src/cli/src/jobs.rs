@@ -76,6 +76,7 @@ pub struct Wait {
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("runs").args(["function", "command", "program"]).required(true).multiple(true))]
 pub struct Create {
     #[command(flatten)]
     job: Job,
@@ -217,6 +218,8 @@ impl Wait {
         if !self.wait {
             return output.say(&Submitted { id }, format!("{did} run {id}"));
         }
+        // The run goes on through an outage, so the wait does too.
+        let quorun = &quorun.with_patience(Span::days(1).into());
         if !output.json {
             note(format!("{did} run {id}"));
             // The exit status is the run's, also if the log cannot be shown to its end.

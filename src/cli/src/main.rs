@@ -13,6 +13,7 @@ mod dev;
 mod events;
 mod groups;
 mod handlers;
+mod import;
 mod jobs;
 mod modes;
 mod nodes;
@@ -74,6 +75,9 @@ struct Context {
     client: Option<Name>,
     #[command(flatten)]
     output: Output,
+    /// Commands that ask have their own. The others take it too, so that a script can always give it.
+    #[arg(long, global = true, hide = true)]
+    yes: bool,
 }
 
 impl Context {
@@ -172,10 +176,15 @@ enum Command {
     Apply(apply::ApplyFile),
     /// Print the client's definitions, in the form that apply reads
     Export(apply::Export),
+    /// Turn another scheduler's file into definitions
+    #[command(subcommand)]
+    Import(import::Verb),
     /// Measure the cluster, in a client of its own
     Bench(bench::Bench),
     /// Print a shell's completions
     Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    Man { dir: PathBuf },
     #[command(hide = true)]
     BenchWorker,
     #[command(hide = true)]
@@ -203,7 +212,7 @@ impl Cli {
         let Self { command, context } = self;
         let output = context.output;
         match command {
-            Command::Dev(dev) => dev.run().await,
+            Command::Dev(dev) => dev.run(output).await,
             Command::Init(init) => init.run(output),
             Command::Serve(serve) => serve.run().await,
             Command::Cluster(verb) => verb.run(&context.connect()?, output).await,
@@ -237,11 +246,15 @@ impl Cli {
             Command::Mode(verb) => verb.run(&context.connect()?, output).await,
             Command::Apply(apply) => apply.run(|| context.connect(), output).await,
             Command::Export(export) => export.run(&context.connect()?, output).await,
+            Command::Import(verb) => verb.run(output),
             Command::Bench(bench) => bench.run(context.profile()?, output).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "quorun", &mut script);
                 Ok(io::Write::write_all(&mut io::stdout(), &script)?)
+            }
+            Command::Man { dir } => {
+                Ok(std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Self::command(), dir))?)
             }
             Command::BenchWorker => bench::work(&context.connect()?).await,
             Command::Warden { lock } => Ok(quorun_node::run_warden(&lock).await?),

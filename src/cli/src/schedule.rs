@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use quorun_api::planning::Schedule;
 use quorun_api::{Calendar, Definition, DefinitionKind, Moment, Name, Refusal, Start, Time};
 use quorun_schedule::{Series, Zone};
@@ -19,7 +19,7 @@ Examples:
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// List the times at which a schedule would run. It needs no cluster, unless it names a stored calendar
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = EXAMPLES, group = clap::ArgGroup::new("times").args(["at", "every", "cron", "workday"]).required(true).multiple(true))]
     Next {
         #[command(flatten)]
         start: Start,
@@ -37,7 +37,7 @@ pub enum Verb {
 impl Verb {
     pub async fn run(self, connect: impl Fn() -> Result<Connection, Refusal>, output: Output) -> Result<()> {
         let Self::Next { mut start, calendar_file, from, count } = self;
-        ensure!(start.is_timed(), "give one of --at, --every, --cron and --workday");
+
         let (mut zone, mut calendar) = (Name::UTC, None);
         if let Some(name) = &start.calendar {
             let quorun = connect()?;

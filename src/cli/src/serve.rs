@@ -21,7 +21,7 @@ pub struct Init {
     /// Gets NAME/quorun.toml for each node, and the profile admin.toml
     dir: PathBuf,
     /// A node and its address. It serves HTTP on the next port
-    #[arg(long = "node", required = true, value_name = "NAME=HOST:PORT")]
+    #[arg(long = "node", required = true, num_args = 1.., value_name = "NAME=HOST:PORT")]
     nodes: Vec<Member>,
     /// Each node's work processes for units
     #[arg(long, value_name = "N", default_value_t = config::DIALOG)]

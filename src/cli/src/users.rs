@@ -140,7 +140,11 @@ struct ProfileFile(PrivateFile, PathBuf);
 
 impl ProfileFile {
     fn create(path: PathBuf) -> Result<Self> {
-        anyhow::ensure!(!path.exists(), "{} already exists, and its token would be lost", path.display());
+        anyhow::ensure!(
+            !path.metadata().is_ok_and(|file| file.len() > 0),
+            "{} already exists, and its token would be lost",
+            path.display()
+        );
         Ok(Self(PrivateFile::create(&path)?, path))
     }
 }

@@ -122,6 +122,10 @@ impl Machine {
         cluster::restoring::refound(&mut self.state, now, others);
     }
 
+    pub fn wall(&self) -> Time {
+        self.state.clock().wall
+    }
+
     pub fn is_held(&self) -> bool {
         self.state.globals.hold.is_some()
     }

@@ -92,8 +92,8 @@ pub fn host(config: &Config) -> Host {
 }
 
 fn attempt(Trial { step, argv, .. }: &Trial, config: &Config) -> Result<(), String> {
-    step.os_user.iter().try_for_each(|name| process::os_user(name, config).map(drop))?;
-    let folder = Path::new(step.folder.as_deref().unwrap_or("."));
+    let launch = process::Launch::new(0, Vec::new(), [], Default::default()).for_step(step, config)?;
+    let folder = Path::new(launch.folder.as_deref().unwrap_or("."));
     if !folder.is_dir() {
         return Err(format!("there is no folder {}", folder.display()));
     }

@@ -221,6 +221,10 @@ impl quorun_replica::Machine for Hosted {
         Ok(replies)
     }
 
+    fn wall(&self) -> u64 {
+        self.machine.wall().0
+    }
+
     fn is_full(&self) -> bool {
         self.machine.unwritten_rows() > UNWRITTEN_ROWS
     }

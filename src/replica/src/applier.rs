@@ -34,6 +34,11 @@ pub trait Machine: Send + 'static {
     /// Whether it holds so many changes that they should be written now.
     fn is_full(&self) -> bool;
     fn take_writes(&mut self, batch: &mut Batch);
+    /// The wall clock of the last entry that it has applied, or 0.
+    fn wall(&self) -> u64 {
+        0
+    }
+
     /// Starts over from a snapshot.
     fn restore(&mut self, db: StateDb);
 }
@@ -61,7 +66,7 @@ struct Shared<M: Machine> {
     waiters: parking_lot::Mutex<HashMap<u64, oneshot::Sender<Answer<M::Reply>>>>,
     applied: watch::Sender<u64>,
     applied_bytes: AtomicU64,
-    /// Of the last entry that this process has applied.
+    /// Of the last entry that has been applied.
     wall: AtomicU64,
     /// By log index. None is still being computed.
     hashes: watch::Sender<BTreeMap<u64, Option<Result<u128, String>>>>,
@@ -94,7 +99,8 @@ impl<M: Machine> Applier<M> {
         let db = StateDb::open(&folder.state()?)?;
         let state = State { machine: machine(db.clone()), progress: db.progress()?, db, unwritten_bytes: 0 };
         let applied = watch::Sender::new(state.index());
-        let (waiters, applied_bytes, wall, hashes, transfers, damage) = Default::default();
+        let wall = state.machine.wall().into();
+        let (waiters, applied_bytes, hashes, transfers, damage) = Default::default();
         let shared = Shared { wall, damage, folder, waiters, applied, applied_bytes, hashes, transfers };
         Ok(Self { state: Arc::new(Mutex::new(state)), shared: Arc::new(shared) })
     }
@@ -279,6 +285,7 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
             state.db = StateDb::open(&shared.folder.state()?)?;
             state.progress = state.db.progress()?;
             state.machine.restore(state.db.clone());
+            shared.wall.store(state.machine.wall(), Ordering::Relaxed);
             shared.applied.send_replace(state.index());
             metrics::counter!("quorun_snapshots_installed_total").increment(1);
             tracing::info!(index = state.index(), "installed a snapshot");

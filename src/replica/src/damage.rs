@@ -5,9 +5,9 @@ use std::io;
 use tokio::sync::watch;
 
 pub fn damaged(problem: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!(
-        "the data is damaged: {problem}; empty the data folder, start the node, and run `quorun node replace`"
-    ))
+    let advice = "move the data folder aside, start the node, and run `quorun node replace`; \
+                  if it is the last copy, `quorun backup recover --salvage`";
+    io::Error::new(io::ErrorKind::InvalidData, format!("the data is damaged: {problem}; {advice}"))
 }
 
 pub fn storage_fault(error: rocksdb::Error) -> io::Error {
@@ -19,9 +19,11 @@ pub fn storage_fault(error: rocksdb::Error) -> io::Error {
 pub struct Damage(watch::Sender<Option<String>>);
 
 impl Damage {
-    /// Returns its text.
+    /// Returns its text. A lack of memory or of open files is no damage.
     pub fn report(&self, error: &io::Error) -> String {
-        self.0.send_replace(Some(error.to_string()));
+        if error.kind() == io::ErrorKind::InvalidData {
+            self.0.send_replace(Some(error.to_string()));
+        }
         error.to_string()
     }
 

@@ -107,10 +107,7 @@ impl<M: Machine> Replica<M> {
         let id = folder.identity(&settings.cluster, &settings.me.name)?;
         let applier = Applier::open(folder, machine)?;
         let peers = Peers::new(settings.secret.clone(), settings.trust.clone(), applier.damage());
-        let (applied, purged) = (*applier.applied().borrow(), log.purged()?);
-        if applied < purged {
-            return Err(damaged(format!("its state ends at entry {applied}, and its log begins after {purged}")));
-        }
+        log.check_follows(*applier.applied().borrow())?;
         let config = openraft::Config {
             heartbeat_interval: 100,
             heartbeat_min_interval: Some(50),

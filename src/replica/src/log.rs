@@ -67,6 +67,11 @@ fn key(index: u64) -> Vec<u8> {
 
 impl Log {
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_as(path, false)
+    }
+
+    /// To `salvage` is to take a damaged log up to the damage.
+    pub fn open_as(path: &Path, salvage: bool) -> io::Result<Self> {
         let mut options = Options::default();
         options.create_if_missing(true);
         options.set_compression_type(DBCompressionType::None);
@@ -79,11 +84,13 @@ impl Log {
         let mut tables = rocksdb::BlockBasedOptions::default();
         tables.disable_cache();
         options.set_block_based_table_factory(&tables);
-        // By default it would drop all that follows a damaged record, without a word.
-        options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
-        options.set_track_and_verify_wals_in_manifest(true);
+        if !salvage {
+            // By default it drops all that follows a damaged record, without a word.
+            options.set_wal_recovery_mode(rocksdb::DBRecoveryMode::TolerateCorruptedTailRecords);
+            options.set_track_and_verify_wals_in_manifest(true);
+        }
         let db = Arc::new(DB::open(&options, path).map_err(crate::storage_fault)?);
-        let watermark = Watermark::check(path, db.latest_sequence_number())?;
+        let watermark = Watermark::check(path, if salvage { u64::MAX } else { db.latest_sequence_number() })?;
         let tail = Arc::new(Mutex::new(Tail { vote: types::read(&db, VOTE)?, ..Tail::default() }));
         let (writer, writes) = mpsc::channel();
         let shared = (db.clone(), tail.clone());
@@ -98,8 +105,14 @@ impl Log {
         blocking(move || db.compact_range(None::<&[u8]>, None::<&[u8]>)).await;
     }
 
-    pub fn purged(&self) -> io::Result<u64> {
-        Ok(types::read::<LogId>(&self.db, PURGED)?.map_or(0, |purged| purged.index))
+    /// It must have all that follows the state's last entry.
+    pub fn check_follows(&self, applied: u64) -> io::Result<()> {
+        match types::read::<LogId>(&self.db, PURGED)?.filter(|purged| applied < purged.index) {
+            Some(LogId { index, .. }) => {
+                Err(crate::damaged(format!("its state ends at entry {applied}, and its log begins after {index}")))
+            }
+            None => Ok(()),
+        }
     }
 
     pub fn property(&self, name: &str) -> u64 {

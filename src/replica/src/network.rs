@@ -131,6 +131,10 @@ impl Peer {
         self.call(|peer| async move { peer.read_index(within(PATIENCE / 2)).await }).await.ok()
     }
 
+    pub async fn finds_closed(&self, member: MemberId) -> bool {
+        self.call(|peer| async move { peer.finds_closed(within(PATIENCE), member).await }).await.unwrap_or(false)
+    }
+
     // These two take a new connection, which shows at once whether the member is there.
 
     pub async fn reach(&self, index: u64, time: Duration) -> io::Result<u64> {

@@ -40,7 +40,10 @@ impl<M: Machine> Replica<M> {
 pub enum Source {
     /// The parts of a [`Backup`]. One that is not whole ends in an error.
     Backup(Box<dyn Iterator<Item = io::Result<Bytes>>>),
-    Folder(PathBuf),
+    Folder {
+        path: PathBuf,
+        salvage: bool,
+    },
 }
 
 /// Fills an unused data folder, all at once or not at all. Its member is then the one voter of a new group.
@@ -69,14 +72,14 @@ pub async fn refound<M: Machine>(
             fs::remove_file(copy.path().join(folder::FORMAT_FILE))?;
             None
         }
-        Source::Folder(path) => {
+        Source::Folder { path, salvage } => {
             folder::check_format(&path)?;
             let old = Folder::open(path)?;
             if old.cluster()? == settings.cluster {
                 return Err(io::Error::other("the new cluster needs a configuration of its own, from `quorun init`"));
             }
             StateDb::open(&old.state()?)?.checkpoint(&copy.path())?;
-            Some(old)
+            Some((old, salvage))
         }
     };
 
@@ -95,8 +98,10 @@ pub async fn refound<M: Machine>(
     };
 
     // Any entry of its log may have been acknowledged.
-    if let Some(old) = survivor {
-        let (mut log, first) = (Log::open(&old.log())?, db.progress()?.last_log_id.map_or(0, |last| last.index + 1));
+    if let Some((old, salvage)) = survivor {
+        let (mut log, first) =
+            (Log::open_as(&old.log(), salvage)?, db.progress()?.last_log_id.map_or(0, |last| last.index + 1));
+        log.check_follows(first.saturating_sub(1))?;
         let end = log.get_log_state().await?.last_log_id.map_or(0, |last| last.index + 1);
         for from in (first..end).step_by(REPLAYED_AT_ONCE as usize) {
             for entry in log.try_get_log_entries(from..end.min(from + REPLAYED_AT_ONCE)).await? {

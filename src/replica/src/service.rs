@@ -38,6 +38,8 @@ pub trait Group {
     /// Answers once it has applied this entry, with the last that it has.
     async fn reach(index: u64) -> Reply<u64>;
     async fn hash(index: u64) -> Reply<u128>;
+    /// Whether that member's port refuses it.
+    async fn finds_closed(member: u64) -> Reply<bool>;
     /// Something that is between the members' hosts.
     async fn ask(question: Bytes) -> Reply<Bytes>;
 }
@@ -156,6 +158,10 @@ impl<M: Machine> Group for Service<M> {
 
     async fn reach(self, _: Context, index: u64) -> Reply<u64> {
         self.replica.applied().wait_for(|applied| *applied >= index).await.map(|applied| *applied).map_err(text)
+    }
+
+    async fn finds_closed(self, _: Context, member: u64) -> Reply<bool> {
+        Ok(self.replica.finds_closed(member).await)
     }
 
     async fn hash(self, _: Context, index: u64) -> Reply<u128> {

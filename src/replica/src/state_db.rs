@@ -72,8 +72,9 @@ impl StateDb {
 
     /// Reads all of a database that is not in use, which checks its checksums.
     pub(crate) fn check(path: &Path) -> io::Result<()> {
-        let db =
-            Self(Arc::new(DB::open_for_read_only(&Options::default(), path, false).map_err(crate::storage_fault)?));
+        let mut options = Options::default();
+        options.set_max_open_files(64);
+        let db = Self(Arc::new(DB::open_for_read_only(&options, path, false).map_err(crate::storage_fault)?));
         db.scan(&[0], &[u8::MAX]).try_for_each(|row| row.map(drop))
     }
 

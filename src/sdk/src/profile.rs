@@ -41,16 +41,22 @@ impl Profile {
     }
 
     /// Reads `file`, or else `QUORUN_PROFILE`, what `quorun dev` wrote, or `~/.config/quorun/profile.toml`.
-    /// `QUORUN_ADDRESS` (separated by commas), `QUORUN_TOKEN` or `QUORUN_TOKEN_FILE`, `QUORUN_CA_FILE` and
+    /// `QUORUN_ADDRESS` (separated by commas), `QUORUN_TOKEN` or `QUORUN_TOKEN_FILE`, `QUORUN_CA` (PEM, or its file) and
     /// `QUORUN_CLIENT` replace what that says.
     pub fn find(file: Option<&Path>) -> Result<Self, Refusal> {
         let in_file = |name| variable(name).map(|path| settings::read_secret(path.as_ref())).transpose();
         let (address, token) = (variable("QUORUN_ADDRESS"), variable("QUORUN_TOKEN").or(in_file("QUORUN_TOKEN_FILE")?));
-        let tls = in_file("QUORUN_CA_FILE")?.map(|ca| Tls { ca, name: variable("QUORUN_TLS_NAME"), always: true });
+        let is_pem = |text: &String| text.contains("-----BEGIN");
+        let ca = variable("QUORUN_CA").filter(is_pem).map_or_else(|| in_file("QUORUN_CA"), |pem| Ok(Some(pem)))?;
+        let tls = ca.map(|ca| Tls { ca, name: variable("QUORUN_TLS_NAME"), always: true });
         let named = file.map(Path::to_owned).or_else(|| variable("QUORUN_PROFILE").map(PathBuf::from));
         // A default file's token is not sent to an address that the file does not name.
         let defaults = [Self::dev_file(), user_file("XDG_CONFIG_HOME", ".config", "profile.toml")];
-        let default = defaults.into_iter().flatten().find(|file| file.exists() && address.is_none());
+        let default = defaults.into_iter().flatten().find(|file| file.exists());
+        let is_named = |known: &Self| {
+            address.iter().flat_map(|list| list.split(',')).all(|it| known.addresses.iter().any(|own| own == it.trim()))
+        };
+        let default = default.filter(|file| address.is_none() || Self::read(file).is_ok_and(|known| is_named(&known)));
         let base = named.or(default).map(Self::read).transpose()?;
 
         let addresses = address.map(|list| list.split(',').map(|address| address.trim().to_owned()).collect());

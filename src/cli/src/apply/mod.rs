@@ -1,6 +1,6 @@
 //! `quorun apply` and `quorun export`.
 
-mod file;
+pub mod file;
 
 use std::collections::BTreeMap;
 use std::io;

@@ -64,7 +64,7 @@ fn tls_takes_the_users_own_certificates_and_new_ones_with_no_restart() {
     cluster.configure(0, "tls_certificate_file = 'node.pem'\ntls_key_file = 'node.key'");
     let mut cluster = cluster;
     cluster.spawn(0);
-    let status = |ca: &str| cluster.command("cluster status --wait 1s").env("QUORUN_CA_FILE", ca).output().unwrap();
+    let status = |ca: &str| cluster.command("cluster status --wait 1s").env("QUORUN_CA", ca).output().unwrap();
     eventually("the first is shown", || status("first.pem").status.success());
     assert!(String::from_utf8(status("second.pem").stderr).unwrap().contains("is not trusted"));
     install(&cluster, second);

@@ -264,15 +264,18 @@ impl Cluster {
         format!("{}\r\n\r\n{}", reply.head, reply.body)
     }
 
-    /// A script of the repository, in the cluster's folder, with `quorun` on its path.
+    /// A script of the repository.
     pub fn python(&self, script: &str) -> Command {
-        let mut command = Command::new(format!("{ROOT}/.venv/bin/python"));
-        let programs = std::path::Path::new(env!("CARGO_BIN_EXE_quorun")).with_file_name("");
+        let mut command = self.program(&format!("{ROOT}/.venv/bin/python"));
+        command.arg("-B").arg(format!("{ROOT}/{script}"));
         command
-            .arg("-B")
-            .arg(format!("{ROOT}/{script}"))
-            .current_dir(&self.folder)
-            .env("QUORUN_PROFILE", self.path("admin.toml"));
+    }
+
+    /// In the cluster's folder, with `quorun` on its path.
+    pub fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        let programs = std::path::Path::new(env!("CARGO_BIN_EXE_quorun")).with_file_name("");
+        command.current_dir(&self.folder).env("QUORUN_PROFILE", self.path("admin.toml"));
         command
             .env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()))
             .env("NO_PROXY", "*")

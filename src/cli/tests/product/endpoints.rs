@@ -51,7 +51,7 @@ async fn a_request_is_signed_and_its_secrets_are_never_shown() {
 
     let (headers, body) = requests.lock().unwrap().remove(0);
     Webhook::new(&secret).unwrap().verify(&body, &headers).unwrap();
-    assert_eq!([&headers["authorization"], &headers["idempotency-key"]], ["Bearer sesame", "gr%C3%B6%C3%9Fe%201%2E5"]);
+    assert_eq!([&headers["authorization"], &headers["idempotency-key"]], ["Bearer sesame", "gr%C3%B6%C3%9Fe%201.5"]);
     assert_eq!((&parse(&body)["calls"][0]["data"], &parse(&body)["user"]), (&json!(7), &json!("shop")));
     for shown in [cluster.ok("handler list"), cluster.ok("handler list --json"), cluster.read("n0.log")] {
         assert!(!shown.contains("sesame") && !shown.contains(&secret), "{shown}");

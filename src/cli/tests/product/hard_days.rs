@@ -46,13 +46,8 @@ fn a_disk_that_fills_refuses_sends_drains_and_takes_sends_again() {
 #[test]
 fn a_leader_whose_clock_is_a_year_ahead_fires_no_future_job() {
     let mut cluster = Cluster::init(3, "");
-    let places = [
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../../.native/lib").to_owned(),
-        format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH),
-    ];
-    let mut libraries = places.iter().map(|place| format!("{place}/faketime/libfaketimeMT.so.1"));
-    let library =
-        libraries.find(|library| std::path::Path::new(library).exists()).expect("install libfaketime, or micromamba");
+    let library = &*format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    assert!(std::path::Path::new(library).exists(), "`make test` installs libfaketime");
     let spawn = |cluster: &mut Cluster| {
         let mut ahead = cluster.command("serve --config n0/quorun.toml");
         ahead.envs([
@@ -140,10 +135,13 @@ fn garbage_and_thousands_of_idle_connections_are_put_out_while_work_goes_on() {
 
 #[test]
 fn a_node_whose_log_is_cut_short_or_has_a_flipped_bit_says_so_and_stops() {
-    let damages: [fn(&mut Vec<u8>); 2] = [|log| log.truncate(log.len() * 3 / 4), |log| log[300] ^= 1];
+    let damages: [fn(&mut Vec<u8>); 2] = [
+        |log| log.truncate(log.len() * 3 / 4),
+        |log| log.iter_mut().rev().skip(2000).take(1).for_each(|byte| *byte ^= 1),
+    ];
     for damage in damages {
         let mut cluster = Cluster::start(1);
-        (0..5).for_each(|_| drop(cluster.ok("send f --queue Q")));
+        (0..20).for_each(|_| drop(cluster.ok("send f --queue Q")));
         cluster.kill(0);
         let mut files = std::fs::read_dir(cluster.path("n0/data/log")).unwrap().map(|file| file.unwrap().path());
         let file = files.find(|path| path.extension().is_some_and(|it| it == "log")).unwrap();
@@ -151,6 +149,9 @@ fn a_node_whose_log_is_cut_short_or_has_a_flipped_bit_says_so_and_stops() {
         damage(&mut log);
         std::fs::write(file, log).unwrap();
         cluster.fails("serve --config n0/quorun.toml", 1, "the data is damaged");
+        cluster.ok(&format!("init new --node n0={}", cluster.address(1)));
+        cluster.fails("backup recover n0/data --config new/n0/quorun.toml", 1, "--salvage");
+        cluster.ok("backup recover n0/data --config new/n0/quorun.toml --salvage");
     }
 }
 

@@ -7,6 +7,7 @@ mod backups;
 mod bad_input;
 mod cluster;
 mod commands;
+mod crontab;
 mod endpoints;
 mod exactly_once;
 mod failover;

@@ -83,6 +83,9 @@ pub fn mail_spool(state: &mut State, run: &mut Run, notify: &Notify) {
     let most = if let Some(Target::Smtp(mailer)) = target { mailer.attach_up_to() } else { 0 };
     let spool = log::spool_of_step(state, run, most, MOST_ENTRIES);
     let text = match &spool {
+        Some(spool) if spool.is_empty() => {
+            return log::say(state, run, "the spool is empty, so it is not mailed".to_owned());
+        }
         Some(_) => format!("The spool of step {step} of run {id} is attached.\n"),
         None => format!(
             "The spool of step {step} of run {id} is too large to attach. To get it:\n\n{} --step {step}\n",

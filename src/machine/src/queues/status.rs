@@ -90,7 +90,14 @@ pub fn cause(state: &State, client: ClientId, name: &QueueName, first: Option<(&
             Cause::ready("is not registered").hint(format!("quorun queue register {}", quoted(name)))
         }
     };
-    Cause { status: unit.error.as_ref().map_or(cause.status, |error| error.status()), ..cause }
+    // Its own state comes before a wait for another queue.
+    let own = match (cause.status, unit.prepared, unit.nosend) {
+        (QueueStatus::Waitstop, Some(_), _) => QueueStatus::Waitupda,
+        (QueueStatus::Waitstop, _, Some(NoSend::X)) => QueueStatus::Nosend,
+        (QueueStatus::Waitstop, _, Some(NoSend::S)) if unit.id >= queue.released => QueueStatus::Nosends,
+        (status, ..) => status,
+    };
+    Cause { status: unit.error.as_ref().map_or(own, |error| error.status()), ..cause }
 }
 
 fn waiting(text: String, other: QueueName) -> Cause {

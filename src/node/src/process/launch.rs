@@ -24,7 +24,7 @@ pub struct Launch {
     variables: Vec<(String, OsString)>,
     /// The process is killed once the lease is this old.
     pub lost_after: Duration,
-    folder: Option<String>,
+    pub folder: Option<String>,
     memory: Option<u64>,
     /// A user's id, and that of its group.
     user: Option<(u32, u32)>,
@@ -58,7 +58,13 @@ impl Launch {
     pub fn for_step(mut self, step: &Step, config: &Config) -> Result<Self, String> {
         self = self.run_as(step.os_user.as_ref(), config)?;
         self.variables.extend(step.env.iter().map(|(name, value)| (name.clone(), value.into())));
-        Ok(Self { folder: step.folder.clone(), memory: step.memory.map(|size| size.0), ..self })
+        let home = self
+            .variables
+            .iter()
+            .rfind(|(name, _)| name == "HOME")
+            .map(|(_, home)| home.to_string_lossy().into_owned());
+        let folder = step.folder.clone().map(|folder| home.filter(|_| folder == "~").unwrap_or(folder));
+        Ok(Self { folder, memory: step.memory.map(|size| size.0), ..self })
     }
 
     /// It gets a process group of its own.

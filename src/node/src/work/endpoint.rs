@@ -14,8 +14,8 @@ use super::exchange;
 /// Only a body of this type is read as a reply. Any other is the endpoint's own business.
 const REPLY_TYPE: &str = "application/vnd.quorun.reply+json";
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
-/// What a header cannot carry unchanged, and the dot, which separates the parts that are signed.
-const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'.');
+/// What a header cannot carry unchanged.
+const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 /// A redirect or a proxy would take the secret headers to a host that nobody named.
 pub fn client() -> reqwest::Result<Client> {
@@ -58,13 +58,15 @@ pub async fn post(client: &Client, task: &Task, endpoint: &Endpoint) -> Result<O
 fn request(client: &Client, task: &Task, endpoint: &Endpoint) -> Result<Request> {
     // A batch that is tried again may be longer or shorter, so its id names both its ends.
     let ends = task.deliveries.first().into_iter().chain(task.deliveries.iter().skip(1).next_back());
-    let id = ends.map(|unit| utf8_percent_encode(&unit.tid, ESCAPED).to_string()).collect::<Vec<_>>().join("%00");
+    let key = ends.map(|unit| utf8_percent_encode(&unit.tid, ESCAPED).to_string()).collect::<Vec<_>>().join("%00");
+    // A dot separates the parts that are signed.
+    let id = key.replace('.', "%2E");
     let (body, now) = (exchange::request(task)?, Time::now().0 as i64 / 1000);
     let signature = Webhook::new(endpoint.secret.as_ref().map_or("", |secret| &secret.0))?.sign(&id, now, &body)?;
 
     let own = [
         ("content-type", "application/json"),
-        ("idempotency-key", &id),
+        ("idempotency-key", &key),
         ("webhook-id", &id),
         ("webhook-timestamp", &now.to_string()),
         ("webhook-signature", &signature),
