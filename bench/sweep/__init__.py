@@ -1,0 +1,1 @@
+"""Times each feature at three sizes, to find costs that grow faster than their work."""
