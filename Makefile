@@ -1,4 +1,4 @@
-.PHONY: run build test ready-to-test programs lint setup bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
+.PHONY: run build test ready-to-test programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -15,9 +15,18 @@ ready-to-test: setup .venv/installed programs
 lint: setup .venv/installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+		cargo fmt --check --manifest-path bench/peers/Cargo.toml
+	cargo clippy --locked --manifest-path bench/peers/Cargo.toml --target-dir target -- -D warnings
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --strict --cache-dir target/mypy bench docs grafana scripts
+
+# It needs root and micromamba, and takes about half an hour. For example: make bench ARGS='ordered hot --rounds 1'
+bench: build
+	bench/compare.sh $(ARGS)
+
+sweep steady: build
+	PATH="$(CURDIR)/target/release:$$PATH" python3 $(wildcard bench/$@ bench/$@.py) $(ARGS)
 
 bundle: build
 	scripts/bundle.sh target/release/quorun target/bundle

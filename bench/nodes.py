@@ -104,6 +104,11 @@ class Nodes:
             raise RuntimeError(f"{shlex.join(command)[:200]}: {done.stderr.decode().strip()}")
         return done.stdout
 
+    def spawn(self, *arguments: object) -> subprocess.Popen[str]:
+        """Starts a command against this cluster, with a pipe from its output."""
+        env = self._env | {"QUORUN_PROFILE": str(self.profile)}
+        return subprocess.Popen(["quorun", *map(str, arguments)], env=env, stdout=subprocess.PIPE, text=True)
+
     def cli(self, *arguments: object, stdin: bytes = b"") -> Any:
         """Runs a command against this cluster, and returns its JSON."""
         return json.loads(self.output("--json", *arguments, stdin=stdin))

@@ -34,7 +34,7 @@ impl Violation {
 pub fn all(history: &History, folder: &Path, is_whole: bool) -> Result<Vec<Violation>> {
     let mut found = units::check(history, is_whole);
     found.extend(runs::check(history, is_whole));
-    found.extend(registers::check(history, folder)?);
+    found.extend(registers::check(history, folder, is_whole)?);
     found.extend(
         (history.memory > MOST_MEMORY)
             .then(|| Violation::new("bounded", format!("a node took {} MiB", history.memory), history.end(), None)),

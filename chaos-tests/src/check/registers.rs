@@ -31,7 +31,7 @@ impl Model for Register {
     }
 }
 
-pub fn check(history: &History, folder: &Path) -> Result<Vec<Violation>> {
+pub fn check(history: &History, folder: &Path, is_whole: bool) -> Result<Vec<Violation>> {
     let mut found = Vec::new();
     for (register, accesses) in history.accesses.iter().into_group_map_by(|it| it.register) {
         // No value is written twice. So a write that may have failed, and that nobody saw, explains nothing.
@@ -39,8 +39,13 @@ pub fn check(history: &History, folder: &Path) -> Result<Vec<Violation>> {
             .iter()
             .filter_map(|it| if let Access::Read(value) = it.access { Some(value) } else { None })
             .collect();
-        let matters = |it: &&&Accessed| {
-            it.answered.is_some() || matches!(it.access, Access::Write(value) if seen.contains(&value))
+        let is_recorded = |value| {
+            value == 0 || accesses.iter().any(|it| matches!(it.access, Access::Write(written) if written == value))
+        };
+        let matters = |it: &&&Accessed| match it.access {
+            Access::Write(value) => it.answered.is_some() || seen.contains(&value),
+            // A run that is cut short does not record the writes that are under way.
+            Access::Read(value) => is_whole || is_recorded(value),
         };
         let operation = |it: &&Accessed| Operation::<Register> {
             client_id: None,

@@ -1,6 +1,6 @@
 """A worker over HTTP. It needs httpx.
 
-usage: QUORUN_TOKEN=... worker.py URL...   with one URL for each node
+usage: QUORUN_TOKEN=... worker.py URL...   with one URL for each node, such as http://127.0.0.1:7401
 """
 
 import asyncio
@@ -38,14 +38,15 @@ class Node:
     async def post(self, url: str, verb: str, body: Json) -> Any:
         """None if the node cannot answer now. Any other refusal ends the worker."""
         try:
-            reply = await self.http.post(f"{url}/v1/worker/{verb}", json={"worker": WORKER} | body)
-        except httpx.TransportError:
+            reply = await self.http.post(f"{url.rstrip('/')}/v1/worker/{verb}", json={"worker": WORKER} | body)
+        except httpx.TransportError as error:
+            print(f"{url} does not answer: {error!r}", file=sys.stderr)
             reply = None
         if reply is None or reply.is_server_error:
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(0.5)
             return None
         if reply.is_error:
-            sys.exit(reply.text)
+            raise RuntimeError(reply.text)
         return reply.json() or {}
 
     async def poll_forever(self, tasks: asyncio.TaskGroup) -> None:
@@ -93,4 +94,9 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    if len(sys.argv) < 2 or "QUORUN_TOKEN" not in os.environ:
+        sys.exit(__doc__)
+    try:
+        asyncio.run(main())
+    except ExceptionGroup as failures:
+        sys.exit(str(failures.exceptions[0]))

@@ -135,6 +135,6 @@ impl<'de> Deserialize<'de> for Parameters {
 fn placeholders_are_filled_as_text_and_only_once() {
     let parameters: Parameters = r#"{"a": ["${argument}/${RUN}", "$${date}", 1], "${job}": null}"#.parse().unwrap();
     let filled = parameters.fill(&|placeholder| Ok(format!("\"${{{placeholder}}}"))).unwrap();
-    assert_eq!(filled.bytes(), r#"{"${job}":null,"a":["\"${argument}/\"${run}","${date}",1]}"#);
+    assert_eq!(filled.bytes(), r#"{"a":["\"${argument}/\"${run}","${date}",1],"${job}":null}"#);
     assert!(r#"{"a": "${today}"}"#.parse::<Parameters>().unwrap().check().is_err());
 }

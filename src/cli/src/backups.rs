@@ -11,7 +11,7 @@ use quorun_node::setup::PrivateFile;
 use quorun_sdk::{Connection, backup};
 use serde_json::json;
 
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::serve::{self, Configured};
 
 const FILE: &str = "quorun.backup";
@@ -54,9 +54,17 @@ impl Verb {
             Self::Create { dir } => {
                 let file = dir.join(FILE);
                 anyhow::ensure!(!file.exists(), "{} already exists; choose another folder", file.display());
-                let mut out = PrivateFile::create(&file)?;
-                let bytes = connect()?.backup(&mut out.file).await?;
-                out.keep()?;
+                let (quorun, is_new) = (connect()?, !dir.exists());
+                let copy = async {
+                    let mut out = PrivateFile::create(&file)?;
+                    let bytes = quorun.backup(&mut out.file).await?;
+                    out.keep().map(|()| bytes)
+                };
+                let bytes = output::meanwhile("copying", copy).await;
+                if bytes.is_err() && is_new {
+                    std::fs::remove_dir(&dir).ok();
+                }
+                let bytes = bytes?;
                 return output.say(
                     &json!({ "file": file, "bytes": bytes }),
                     format!("wrote {}, of {}", file.display(), Size(bytes)),
@@ -71,7 +79,7 @@ impl Verb {
                 (Source::Folder { path: data.clone(), salvage }, data, config.read()?)
             }
         };
-        let restored = quorun_node::refound(&config, source)
+        let restored = output::meanwhile("restoring", quorun_node::refound(&config, source))
             .await
             .with_context(|| format!("cannot restore from {}", from.display()));
         let text = format!(

@@ -82,7 +82,7 @@ impl Verb {
             Self::Resume => output
                 .say(&quorun.call(quorun_api::ResumeCluster {}).await?, "the cluster runs its queues and jobs again"),
             Self::Verify => {
-                let verified = quorun.call(VerifyCluster {}).await?;
+                let verified = output::meanwhile("comparing", quorun.call(VerifyCluster {})).await?;
                 let verdict = if verified.agree { "\n\nThe replicas agree" } else { "\n\nCompared" };
                 let table = output::table(&verified.nodes, HASHES);
                 output.say(&verified, format!("{table}{verdict} at log index {}.", verified.index))?;
@@ -126,7 +126,7 @@ pub async fn await_status(
     wait: Duration,
     good: impl Fn(&ClusterInfo) -> bool,
 ) -> Result<Result<ClusterInfo, ClusterInfo>, Refusal> {
-    let start = Instant::now();
+    let (start, _spinner) = (Instant::now(), output::spinner("waiting for the cluster"));
     loop {
         let status = quorun.with_patience(wait.saturating_sub(start.elapsed())).call(ShowCluster {}).await?;
         if status.leader.is_some() && good(&status) {

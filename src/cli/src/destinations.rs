@@ -33,7 +33,11 @@ pub enum Verb {
     /// Let a destination's queues send by themselves again
     Start { name: Name },
     /// Delete a destination that holds no units
-    Delete { name: Name },
+    Delete {
+        name: Name,
+        #[command(flatten)]
+        confirm: crate::output::Confirm,
+    },
 }
 
 #[derive(clap::Args)]
@@ -114,7 +118,10 @@ impl Verb {
             }
             Self::Stop { name } => switch(name, false, "stopped").await,
             Self::Start { name } => switch(name, true, "started").await,
-            Self::Delete { name } => definitions::delete(quorun, output, DefinitionKind::Destination.key(name)).await,
+            Self::Delete { name, confirm } => {
+                confirm.ask_a_person(format!("Delete destination {name}, with any secret that it has?"))?;
+                definitions::delete(quorun, output, DefinitionKind::Destination.key(name)).await
+            }
         }
     }
 }

@@ -21,7 +21,11 @@ pub enum Verb {
     /// List the handlers. Workers are not among them: they need no definition
     List,
     /// Delete a handler. Units for its functions wait
-    Delete { name: Name },
+    Delete {
+        name: Name,
+        #[command(flatten)]
+        confirm: crate::output::Confirm,
+    },
 }
 
 #[derive(clap::Args)]
@@ -64,7 +68,10 @@ impl Verb {
                 let handlers = definitions::list(quorun, DefinitionKind::Handler, Definition::try_as_handler).await?;
                 output.rows(handlers, COLUMNS, "No handlers. Set one with: quorun handler set").await
             }
-            Self::Delete { name } => definitions::delete(quorun, output, DefinitionKind::Handler.key(name)).await,
+            Self::Delete { name, confirm } => {
+                confirm.ask_a_person(format!("Delete handler {name}, with any secret that it has?"))?;
+                definitions::delete(quorun, output, DefinitionKind::Handler.key(name)).await
+            }
         }
     }
 }

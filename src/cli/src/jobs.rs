@@ -41,6 +41,8 @@ pub enum Verb {
         wait: Wait,
         #[command(flatten)]
         start: StartJob,
+        #[command(flatten)]
+        confirm: crate::output::Confirm,
     },
     /// List the jobs
     List {
@@ -138,7 +140,16 @@ impl Verb {
         };
         match self {
             Self::Submit { wait, job } => wait.follow(quorun, output, "submitted", quorun.call(job).await?.id).await,
-            Self::Start { wait, start } => wait.follow(quorun, output, "started", quorun.call(start).await?.id).await,
+            Self::Start { wait, start, confirm } => {
+                if let Some((id, quorun_api::RunStatus::Canceled)) =
+                    crate::runs::last_run(quorun, start.name.clone()).await
+                {
+                    confirm.warn(format!(
+                        "its last run is CANCELED, and this begins anew; to go on with that: quorun run restart {id}"
+                    ))?;
+                }
+                wait.follow(quorun, output, "started", quorun.call(start).await?.id).await
+            }
             Self::Create(create) => create.run(quorun, output).await,
             Self::List { pattern } => {
                 output

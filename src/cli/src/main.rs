@@ -186,7 +186,7 @@ enum Command {
     /// Write the man pages into a folder
     Man { dir: PathBuf },
     #[command(hide = true)]
-    BenchWorker,
+    BenchWorker { count: u16 },
     #[command(hide = true)]
     Warden { lock: PathBuf },
 }
@@ -256,11 +256,15 @@ impl Cli {
             Command::Man { dir } => {
                 Ok(std::fs::create_dir_all(&dir).and_then(|()| clap_mangen::generate_to(Self::command(), dir))?)
             }
-            Command::BenchWorker => bench::work(&context.connect()?).await,
+            Command::BenchWorker { count } => bench::work(context.profile()?, count).await,
             Command::Warden { lock } => Ok(quorun_node::run_warden(&lock).await?),
         }
     }
 }
+
+/// With the system's own, a sixth of a busy node's time goes into allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {

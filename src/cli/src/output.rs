@@ -150,8 +150,18 @@ pub fn progress(total: u64, what: &'static str) -> ProgressBar {
 }
 
 /// For work of unknown length.
-pub fn spinner() -> ProgressBar {
-    ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear)
+pub fn spinner(what: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(std::time::Duration::from_millis(200));
+    }
+    spinner
+}
+
+/// Shows a spinner until the work is done.
+pub async fn meanwhile<T>(what: &'static str, work: impl Future<Output = T>) -> T {
+    let _spinner = spinner(what);
+    work.await
 }
 
 #[derive(clap::Args)]
@@ -164,6 +174,17 @@ pub struct Confirm {
 impl Confirm {
     pub fn is_needed(&self) -> bool {
         !self.yes
+    }
+
+    /// For what scripts do as a matter of course.
+    pub fn ask_a_person(&self, question: impl Display) -> Result<()> {
+        if io::stdin().is_terminal() { self.ask(question) } else { Ok(()) }
+    }
+
+    /// For what is allowed, and is often a mistake.
+    pub fn warn(&self, doubt: impl Display) -> Result<()> {
+        note(format!("note: {doubt}"));
+        self.ask_a_person("Go ahead?")
     }
 
     pub fn ask(&self, question: impl Display) -> Result<()> {

@@ -9,8 +9,8 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
 use quorun_api::{
     AcceptRun, ArchiveRun, CancelRun, CaptureRun, DeleteRuns, ExplainRun, ListRuns, LogEntry, LogSource, Name,
-    PrintSpool, ReadLog, RestartRun, Restarted, ResumeRun, RunId, RunInfo, ShowChain, ShowRun, Span, StepInfo, Time,
-    gist, limits,
+    PrintSpool, ReadLog, RestartRun, Restarted, ResumeRun, RunId, RunInfo, RunStatus, ShowChain, ShowRun, Span,
+    StepInfo, Time, gist, limits,
 };
 use quorun_sdk::Connection;
 use serde_json::json;
@@ -68,9 +68,16 @@ pub enum Verb {
         wait: Wait,
         #[command(flatten)]
         restart: RestartRun,
+        #[command(flatten)]
+        confirm: Confirm,
     },
     /// Count a CANCELED run as FINISHED, and reopen the runs that were canceled because of it
-    Accept(AcceptRun),
+    Accept {
+        #[command(flatten)]
+        accept: AcceptRun,
+        #[command(flatten)]
+        confirm: Confirm,
+    },
     /// Pause an active run, and show where it is, so that a debugger can attach
     Capture(CaptureRun),
     /// Let a captured run go on
@@ -175,7 +182,14 @@ impl Verb {
                 let what = if run.status.has_ended() { "CANCELED" } else { "being cancelled" };
                 say(run, what)
             }
-            Self::Restart { wait, restart } => {
+            Self::Restart { wait, restart, confirm } => {
+                if let Ok(RunInfo { id, job, status: RunStatus::Canceled, .. }) =
+                    quorun.call(ShowRun { id: restart.id }).await
+                    && let Some((later, RunStatus::Finished)) = last_run(quorun, job.clone()).await
+                    && later > id
+                {
+                    confirm.warn(format!("run {later} of {job} has FINISHED since, so this may repeat its work"))?;
+                }
                 let Restarted { id, step, definition_differs } = quorun.call(restart.clone()).await?;
                 if definition_differs && !restart.current {
                     note(
@@ -184,7 +198,13 @@ impl Verb {
                 }
                 wait.follow(quorun, output, &format!("from step {step}, restarted"), id).await
             }
-            Self::Accept(accept) => say(quorun.call(accept).await?, "FINISHED, and its successors go on"),
+            Self::Accept { accept, confirm } => {
+                let (id, why) = (accept.id, quorun.call(ExplainRun { id: accept.id }).await);
+                if let Some(root) = why.ok().map(|why| why.root).filter(|root| *root != id) {
+                    confirm.warn(format!("run {id} is held up by run {root}; once it is accepted, it never runs"))?;
+                }
+                say(quorun.call(accept).await?, "FINISHED, and its successors go on")
+            }
             Self::Capture(capture) => self::capture(quorun, output, capture).await,
             Self::Resume(resume) => say(quorun.call(resume).await?, "going on"),
             Self::Archive(archive) => {
@@ -207,6 +227,12 @@ impl Verb {
             }
         }
     }
+}
+
+/// For a warning, so one who may not look gets none.
+pub async fn last_run(quorun: &Connection, name: Name) -> Option<(RunId, RunStatus)> {
+    let job = quorun.call(quorun_api::ShowJob { name }).await.ok()?;
+    job.last_run.zip(job.last_status)
 }
 
 async fn capture(quorun: &Connection, output: Output, capture: CaptureRun) -> Result<()> {

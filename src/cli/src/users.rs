@@ -116,6 +116,15 @@ impl Verb {
     pub async fn run(self, quorun: &Connection, profile: Profile, output: Output) -> Result<()> {
         let user = match self {
             Self::Create { name, role, scope, profile_out } => {
+                // The token would carry all that the user may do already.
+                let wanted =
+                    [quorun_api::Grant { client: quorun.client().clone(), right: role, scope: (*scope).clone() }];
+                let users = quorun.call(ListUsers {}).await?;
+                if let Some(known) = users.iter().find(|user| user.name == name && user.grants != wanted) {
+                    let (grants, user) = (joined(&known.grants, "; "), quorun_api::quoted(&name));
+                    let exists = quorun_api::Refusal::conflict(format!("user {name} exists, and has {grants}"));
+                    anyhow::bail!(exists.hint(format!("quorun user grant {user} ROLE, or quorun token create {user}")));
+                }
                 let out = profile_out.map(ProfileFile::create).transpose()?;
                 quorun.call(GrantRight { user: name.clone(), right: role, scope: *scope }).await?;
                 return hand_over(quorun.create_token(name, None, None).await?, out, profile, output);

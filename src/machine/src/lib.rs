@@ -135,6 +135,11 @@ impl Machine {
         self.state.unwritten_rows()
     }
 
+    /// Reads all that is stored, and counts it by table. So a test can show that old data still opens whole.
+    pub fn count_rows(&self) -> Vec<(&'static str, usize)> {
+        self.state.count_rows()
+    }
+
     /// Hands over the changes held in memory. They must be in the store before the machine is used again.
     ///
     /// When this is called makes no difference to the result. A row that comes and goes between two calls, as most

@@ -23,22 +23,27 @@ const SECRET_LENGTH: usize = 32;
 #[derive(Clone, Serialize, Deserialize, Parser)]
 #[serde(deny_unknown_fields, default)]
 pub struct Config {
-    /// Which of `nodes` this is.
+    /// Which of `nodes` this is. The default is the host's name.
     #[arg(long, env = "QUORUN_NAME")]
     pub name: Name,
-    /// Where the nodes reach each other. The others count only until this one belongs to the cluster.
+    /// Where the nodes reach each other, each as `NAME=HOST:PORT`. The others count only until this one belongs to the cluster.
     #[arg(long, env = "QUORUN_NODES", value_delimiter = ',')]
     pub nodes: Vec<Member>,
+    /// For programs and nodes. The default is its own address, or all addresses if that is a host name.
     #[arg(long, env = "QUORUN_LISTEN")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listen: Option<String>,
+    /// For the HTTP API, the console, health checks and metrics. The default is the next port.
     #[arg(long, env = "QUORUN_HTTP_LISTEN")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub http_listen: Option<String>,
+    /// The data folder.
     #[arg(long, env = "QUORUN_DATA")]
     pub data: PathBuf,
+    /// Work processes for units.
     #[arg(long, env = "QUORUN_DIALOG")]
     pub dialog: u32,
+    /// Work processes for jobs.
     #[arg(long, env = "QUORUN_BACKGROUND")]
     pub background: u32,
     /// How many of those are kept free for class A.
@@ -48,7 +53,7 @@ pub struct Config {
     /// Chooses among the forms of an external command.
     #[arg(long, env = "QUORUN_OS")]
     pub os: Name,
-    /// The operating-system user of every child process that names none.
+    /// The operating-system user of every child process that names none. The default is the node's own.
     #[arg(long, env = "QUORUN_CHILD_USER")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub child_user: Option<Name>,
@@ -59,6 +64,7 @@ pub struct Config {
     /// The log grows by this much between snapshots.
     #[arg(long, env = "QUORUN_SNAPSHOT_BYTES")]
     pub snapshot_bytes: u64,
+    /// Below this much free disk, new units are refused.
     #[arg(long, env = "QUORUN_DISK_RESERVE")]
     pub disk_reserve: Size,
     /// How long a node that is told to stop waits for what it runs.
@@ -68,12 +74,14 @@ pub struct Config {
     #[arg(long, env = "QUORUN_CLUSTER")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Name>,
+    /// At least 32 random characters, the same on all nodes.
     #[arg(long, env = "QUORUN_PEER_SECRET")]
     pub peer_secret: String,
+    /// A file that holds that secret.
     #[arg(long, env = "QUORUN_PEER_SECRET_FILE")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_secret_file: Option<PathBuf>,
-    /// With none, the administrator's token follows from the secret.
+    /// The hash of the administrator's first token. With none, that token follows from the secret.
     #[arg(long, env = "QUORUN_ADMIN_TOKEN_SHA256")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admin_token_sha256: Option<String>,
@@ -81,15 +89,19 @@ pub struct Config {
     #[arg(long, env = "QUORUN_TLS_ALWAYS", action = clap::ArgAction::Set)]
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls_always: bool,
+    /// A certificate of your own, in PEM, in place of the one that follows from the secret.
     #[arg(long, env = "QUORUN_TLS_CERTIFICATE_FILE")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_certificate_file: Option<PathBuf>,
+    /// Its private key.
     #[arg(long, env = "QUORUN_TLS_KEY_FILE")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_key_file: Option<PathBuf>,
+    /// The authority that has signed the nodes' certificates.
     #[arg(long, env = "QUORUN_TLS_CA_FILE")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_ca_file: Option<PathBuf>,
+    /// The name that those certificates are for.
     #[arg(long, env = "QUORUN_TLS_NAME")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls_name: Option<String>,

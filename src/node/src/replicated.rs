@@ -46,7 +46,7 @@ pub enum Listener {
 
 /// Longer than a leader waits before it calls a member again: on one host, and on another that has been down.
 fn alone_after(config: &Config) -> Result<Duration> {
-    let is_loopback = config.me()?.address.parse::<std::net::SocketAddr>().is_ok_and(|at| at.ip().is_loopback());
+    let is_loopback = quorun_api::is_loopback(quorun_api::split_address(&config.me()?.address)?.0);
     Ok(match (config.is_new, is_loopback) {
         (true, _) => Duration::ZERO,
         (false, true) => Duration::from_millis(700),

@@ -124,8 +124,10 @@ impl Service {
 impl Quorun for Service {
     async fn hello(self, _: Context) -> Hello {
         let members = self.cluster.replica.members();
-        let leader = self.cluster.other_leader().and_then(|id| Some(members.get(&id)?.address.clone()));
-        Hello { node: self.cluster.name, leader, addresses: members.into_values().map(|node| node.address).collect() }
+        let address_of = |id| Some(members.get(&id)?.address.clone());
+        let (address, leader) = (address_of(self.cluster.member), self.cluster.other_leader().and_then(address_of));
+        let addresses = members.into_values().map(|node| node.address).collect();
+        Hello { node: self.cluster.name, address, leader, addresses }
     }
 
     async fn open_producer(self, _: Context) -> Answer {

@@ -256,6 +256,8 @@ impl<M: Machine> RaftStateMachine<Types> for Applier<M> {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
+            // The other members hear of the commit first, and so apply it at the same time.
+            tokio::task::yield_now().await;
             let (mut state, bytes) = (self.lock().await, bytes_of(&entry));
             self.shared.applied_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
             state.unwritten_bytes += bytes;

@@ -6,6 +6,7 @@ mod applier;
 mod clocks;
 mod damage;
 mod folder;
+mod linger;
 mod log;
 mod membership;
 mod network;
@@ -148,10 +149,10 @@ impl<M: Machine> Replica<M> {
 
     /// Runs until the member has been removed, or with an error, until it must stop. A storage fault is such a reason.
     pub async fn run(&self) -> io::Result<()> {
-        let damage = self.applier.damage();
+        let (damage, linger) = (self.applier.damage(), linger::Linger::new()?);
         let stopped = tokio::select! {
             error = damage.found() => return Err(error),
-            never = self.propose_forever() => match never {},
+            never = self.propose_forever(linger) => match never {},
             never = self.succeed_forever() => match never {},
             error = self.reclaim_disk_forever() => return Err(error),
             ended = self.keep_standing() => return ended,

@@ -1,8 +1,11 @@
-//! Group commit. Whatever is waiting goes into one log entry, or into one request to the leader. No timer is involved.
+//! Group commit. Whatever is waiting goes into one log entry, or into one request to the leader.
+//!
+//! Those who have just been answered tend to come back at once. So the leader waits for them, for up to half the time
+//! that the last commit took, and they share the next sync too. One who is alone never waits.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::StreamExt;
@@ -13,11 +16,13 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::applier::Answer;
+use crate::linger::Linger;
 use crate::types::{Leader, Proposal, Round, Stamp};
 use crate::{Machine, PATIENCE, Replica, Unavailable};
 
-/// While one entry is being synced, the next is on its way. More would only make entries smaller.
-const IN_FLIGHT: usize = 2;
+/// With this much waiting, a second entry sets out behind the first. For less, that would only halve both.
+const WORTH_A_SYNC: usize = 64 << 10;
+const LONGEST_LINGER: Duration = Duration::from_millis(2);
 const WAITING_BYTES: usize = 128 << 20;
 /// By priority, the size of an entry at which it takes no more.
 const ROUND_BYTES: [usize; 3] = [usize::MAX, 2 << 20, 256 << 10];
@@ -59,10 +64,27 @@ impl Proposer {
         Ok(())
     }
 
-    async fn take(&self) -> Vec<(Priority, Proposal)> {
-        while self.waiting.lock().bytes == 0 {
+    async fn until(&self, holds: impl Fn(&Waiting) -> bool) {
+        while !holds(&self.waiting.lock()) {
             self.arrived.notified().await;
         }
+    }
+
+    /// Waits a moment for so many more to come.
+    async fn gather(&self, answered: usize, time: Duration, linger: &mut Linger) {
+        let expected = self.waiting.lock().by_priority[Priority::Normal as usize].len() + answered;
+        let have_come = |waiting: &Waiting| waiting.by_priority[Priority::Normal as usize].len() >= expected;
+        if expected > 1 {
+            tokio::select! {
+                biased;
+                () = self.until(|waiting| have_come(waiting) || waiting.bytes >= WORTH_A_SYNC) => {}
+                () = linger.wait(time) => {}
+            }
+        }
+    }
+
+    async fn take(&self, least_bytes: usize) -> Vec<(Priority, Proposal)> {
+        self.until(|waiting| waiting.bytes >= least_bytes).await;
         let mut waiting = self.waiting.lock();
         let (mut taken, mut bytes) = (Vec::new(), 0);
         for priority in [Priority::Urgent, Priority::Normal, Priority::Bulk] {
@@ -104,15 +126,18 @@ impl<M: Machine> Replica<M> {
         timeout(patience, answered).await.unwrap_or(Err(Unavailable::NoMajority))
     }
 
-    pub(crate) async fn propose_forever(&self) -> Infallible {
+    pub(crate) async fn propose_forever(&self, mut linger: Linger) -> Infallible {
         let (mut in_flight, mut leaders) = (FuturesUnordered::new(), self.leader());
         loop {
+            let least_bytes = if in_flight.is_empty() { 1 } else { WORTH_A_SYNC };
             tokio::select! {
                 biased;
                 // What went to the old leader may never be answered, and its proposers have been told so.
                 _ = leaders.changed() => in_flight.clear(),
-                Some(()) = in_flight.next() => {}
-                proposals = self.proposer.take(), if in_flight.len() < IN_FLIGHT => in_flight.push(self.send(proposals)),
+                Some((answered, took)) = in_flight.next() => if in_flight.is_empty()  {
+                    self.proposer.gather(answered, LONGEST_LINGER.min(took / 2), &mut linger).await;
+                },
+                proposals = self.proposer.take(least_bytes), if in_flight.len() < 2 => in_flight.push(self.send(proposals)),
             }
         }
     }
@@ -129,11 +154,14 @@ impl<M: Machine> Replica<M> {
             if !is_early || start.elapsed() > PATIENCE {
                 return false;
             }
-            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 
-    async fn send(&self, proposals: Vec<(Priority, Proposal)>) {
+    /// Returns how many programs' requests have been answered by now. Forwarded ones have not. Also how long that took.
+    async fn send(&self, proposals: Vec<(Priority, Proposal)>) -> (usize, Duration) {
+        let start = Instant::now();
+        let requests = proposals.iter().filter(|(priority, _)| *priority == Priority::Normal).count();
         let ids: Vec<_> = proposals.iter().map(|(_, proposal)| proposal.id).collect();
         let leader = *self.leader.borrow();
         let accepted = match leader {
@@ -148,5 +176,6 @@ impl<M: Machine> Replica<M> {
         if !accepted {
             ids.into_iter().for_each(|id| self.applier.abandon(id));
         }
+        (if leader.is_some_and(|leader| leader.member == self.id) { requests } else { 0 }, start.elapsed())
     }
 }

@@ -63,6 +63,8 @@ impl StateDb {
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(16 << 20);
         options.set_max_write_buffer_number(3);
+        options.set_memtable_prefix_bloom_ratio(0.02);
+        options.set_memtable_whole_key_filtering(true);
         options.set_max_open_files(512);
         options.set_keep_log_file_num(2);
         // For what `reclaim` misses: a few large rows that were deleted among many small ones that stay.

@@ -14,6 +14,8 @@ use crate::zone::{TICK, Zone};
 /// A schedule with no time in so many years has none. February has five Mondays every 28 years.
 pub const YEARS: i16 = 30;
 
+const CRON_FIELDS: &str = "minute 0-59, hour 0-23, day 1-31, month 1-12 or jan, weekday 0-7 or mon; a range must rise";
+
 pub enum Rule {
     Never,
     Once(Timestamp),
@@ -76,7 +78,7 @@ impl Rule {
         let cron = parser
             .build()
             .parse(expression)
-            .map_err(|error| Refusal::invalid(format!("cron {expression:?}: {error}")))?;
+            .map_err(|error| Refusal::invalid(format!("cron {expression:?}: {error} ({CRON_FIELDS})")))?;
         Ok(Self::Cron {
             cron: cron.into(),
             wildcard: is_star(3) || is_star(4) || expression.trim().eq_ignore_ascii_case("@hourly"),

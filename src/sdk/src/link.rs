@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures::{FutureExt, future};
 use quorun_api::{Refusal, RefusalKind};
 use quorun_wire::{ConnectError, Credential, Trust, allowance, within};
 use tarpc::client::RpcError;
 use tarpc::context::Context;
+use tokio::time::sleep;
 
 use crate::Profile;
 use crate::service::{Answer, Hello, QuorunClient};
@@ -17,6 +19,19 @@ const ATTEMPT: Duration = Duration::from_secs(3);
 const LOOK_FOR_LEADER_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
+const SUSPECT_AFTER: Duration = Duration::from_millis(300);
+const ASK_FOR_SUCCESSOR_EVERY: Duration = Duration::from_millis(25);
+
+#[derive(Clone)]
+struct Contact {
+    node: QuorunClient,
+    since: Instant,
+    /// The address that has led to it.
+    dialled: String,
+    /// Its address, if it was the leader then.
+    leads_at: Option<String>,
+}
+
 pub struct Link {
     credential: Credential,
     pub token_sha256: String,
@@ -25,7 +40,7 @@ pub struct Link {
     pinned: bool,
     /// The next to try is first.
     addresses: parking_lot::Mutex<VecDeque<String>>,
-    current: tokio::sync::Mutex<Option<(QuorunClient, Instant)>>,
+    current: tokio::sync::Mutex<Option<Contact>>,
 }
 
 impl Link {
@@ -76,7 +91,7 @@ impl Link {
         Ok((node, hello))
     }
 
-    async fn node(&self) -> Result<(QuorunClient, Instant), Refusal> {
+    async fn contact(&self) -> Result<Contact, Refusal> {
         let mut current = self.current.lock().await;
         if let Some(current) = &*current {
             return Ok(current.clone());
@@ -86,18 +101,49 @@ impl Link {
             addresses.rotate_left(1);
             addresses[addresses.len() - 1].clone()
         };
-        let (mut node, hello) = self.dial(&address).await?;
+        let (mut node, mut hello) = self.dial(&address).await?;
         // Behind a load balancer the leader's own address may be out of reach. Any node will do.
-        if let Some(leader) = hello.leader
-            && let Ok((leader, _)) = self.dial(&leader).await
+        if let Some(leader) = &hello.leader
+            && let Ok(leader) = self.dial(leader).await
         {
-            node = leader;
+            (node, hello) = leader;
         }
-        Ok(current.insert((node, Instant::now())).clone())
+        let leads_at = hello.address.filter(|_| hello.leader.is_none() && !self.pinned);
+        Ok(current.insert(Contact { node, since: Instant::now(), dialled: address, leads_at }).clone())
+    }
+
+    fn try_next(&self, address: &str) {
+        let mut addresses = self.addresses.lock();
+        let place = addresses.iter().position(|known| known == address);
+        addresses.rotate_left(place.unwrap_or(0));
+    }
+
+    /// Ready if the leader has fallen silent, and another node no longer follows it. Its connection would not tell.
+    async fn deposed(&self, contact: &Contact) {
+        let Some(leader) = &contact.leads_at else { return future::pending().await };
+        let disowns = async |address: String| {
+            let (node, mut hello) = self.dial(&address).await?;
+            while [hello.address, hello.leader].iter().flatten().any(|it| it == leader) {
+                sleep(ASK_FOR_SUCCESSOR_EVERY).await;
+                hello = node.hello(within(ATTEMPT)).await.map_err(no_answer)?;
+            }
+            Ok::<_, Refusal>(address)
+        };
+        loop {
+            sleep(SUSPECT_AFTER).await;
+            let witness = async {
+                sleep(SUSPECT_AFTER).await;
+                future::select_ok(self.addresses().into_iter().map(|address| disowns(address).boxed())).await
+            };
+            tokio::select! {
+                _ = contact.node.hello(within(ATTEMPT)) => {}
+                Ok((address, _)) = witness => return self.try_next(&address),
+            }
+        }
     }
 
     pub async fn connect(&self, patience: Duration) -> Result<(), Refusal> {
-        self.retry(patience, || async { self.node().await.map(drop) }).await
+        self.retry(patience, || async { self.contact().await.map(drop) }).await
     }
 
     /// Sends a request of about `bytes`, which must be safe to repeat, until it is answered or patience runs out.
@@ -123,12 +169,22 @@ impl Link {
         Sent: Future<Output = Result<Answer, RpcError>>,
     {
         let once = || async {
-            let (node, connected) = self.node().await?;
-            let answer = send(node, within(attempt)).await;
+            let contact = self.contact().await?;
+            let answer = tokio::select! {
+                biased;
+                answer = send(contact.node.clone(), within(attempt)) => answer.map_err(no_answer),
+                () = self.deposed(&contact) => Err(Refusal::unavailable("the leader has fallen silent")),
+            };
             let Answer { reply, led_elsewhere } =
-                answer.unwrap_or_else(|error| Answer { reply: Err(no_answer(error)), led_elsewhere: false });
-            if is_unavailable(&reply) || (led_elsewhere && connected.elapsed() > LOOK_FOR_LEADER_EVERY) {
-                self.current.lock().await.take_if(|(_, since)| *since == connected);
+                answer.unwrap_or_else(|refusal| Answer { reply: Err(refusal), led_elsewhere: false });
+            let is_misplaced =
+                !is_unavailable(&reply) && led_elsewhere && contact.since.elapsed() > LOOK_FOR_LEADER_EVERY;
+            if is_unavailable(&reply) || is_misplaced {
+                self.current.lock().await.take_if(|current| current.since == contact.since);
+            }
+            if is_misplaced {
+                // The node that has just answered knows the leader. The next in turn may be the one that has failed.
+                self.try_next(&contact.dialled);
             }
             reply
         };
@@ -153,7 +209,7 @@ impl Link {
                 return Err(Refusal::unavailable(format!("the cluster is out of reach ({})", reasons.join("; ")))
                     .hint("check that a majority of its nodes is running: quorun cluster status"));
             }
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }

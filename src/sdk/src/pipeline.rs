@@ -56,7 +56,7 @@ struct Pipeline {
     waiting: VecDeque<Item>,
 }
 
-/// The channel holds what callers are waiting for, so they bound it. The task ends with the last sender.
+/// The channel holds each send that has been started and not answered, so callers bound it. The task ends with the last sender.
 pub fn start(link: Arc<Link>, scope: Scope, patience: Duration) -> mpsc::UnboundedSender<Item> {
     let (sender, arriving) = mpsc::unbounded_channel();
     tokio::spawn(Pipeline { link, scope, patience, last: None, arriving, waiting: VecDeque::new() }.run());

@@ -28,6 +28,8 @@ pub trait Quorun {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Hello {
     pub node: Name,
+    /// As the other nodes know it.
+    pub address: Option<String>,
     /// The leader's address, if that is another node.
     pub leader: Option<String>,
     pub addresses: Vec<String>,

@@ -23,7 +23,14 @@ pub fn read_text(path: &Path) -> Result<String, Refusal> {
         read_bytes(path).map_err(|error| Refusal::invalid(format!("cannot read {}: {error}", path.display())))?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
-        return Err(Refusal::invalid(format!("{} is not UTF-8", path.display())));
+        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
+        return Err(
+            Refusal::invalid(format!("{} is not UTF-8, from line {line}", path.display())).hint("save it as UTF-8")
+        );
+    }
+    if !text.contains('\n') && text.trim_end().contains('\r') {
+        return Err(Refusal::invalid(format!("the lines of {} end in CR alone", path.display()))
+            .hint("save it with LF or CRLF"));
     }
     Ok(text.into_owned())
 }

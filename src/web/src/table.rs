@@ -75,7 +75,9 @@ pub fn path(operation: &str) -> String {
 pub fn find(name: &str) -> Result<&'static Endpoint, Refusal> {
     TABLE.get(name).ok_or_else(|| {
         let name = &name[..name.floor_char_boundary(40)];
-        let near = TABLE.keys().min_by_key(|known| strsim::damerau_levenshtein(known, name)).unwrap_or(&"");
+        let defines = [".register", ".set", ".create"].iter().any(|verb| name.ends_with(verb));
+        let distance = |known: &&&str| (!known.ends_with(name), strsim::damerau_levenshtein(known, name));
+        let near = if defines { Apply::NAME } else { TABLE.keys().min_by_key(distance).unwrap_or(&"") };
         Refusal::not_found(format!("there is no such operation; the nearest is {}", path(near)))
             .hint("GET /v1/openapi.json")
     })

@@ -37,7 +37,8 @@ impl File {
         let text = quorun_sdk::settings::read_text(path)?.replace("\r\n", "\n");
         let (set, definitions, places, mistakes) = Default::default();
         let line_starts = text.match_indices('\n').map(|(offset, _)| offset + 1).collect();
-        let mut file = Self { name: path.display().to_string(), line_starts, set, definitions, places, mistakes };
+        let name = if path == "-" { "stdin".to_owned() } else { path.display().to_string() };
+        let mut file = Self { name, line_starts, set, definitions, places, mistakes };
         match DeTable::parse(&text) {
             Ok(tables) => tables
                 .into_inner()

@@ -40,6 +40,8 @@ pub struct ApplyFile {
     /// Also remove what the file's `set` has created, and the file no longer holds
     #[arg(long)]
     prune: bool,
+    #[command(flatten)]
+    confirm: crate::output::Confirm,
 }
 
 #[derive(clap::Args)]
@@ -68,6 +70,11 @@ impl ApplyFile {
         let mut applied = quorun.call(apply.clone()).await.map_err(|refusal| file.locate(refusal))?;
         let difference = if output.json { String::new() } else { difference(&quorun, &file, &applied).await? };
         if !self.dry_run && applied != Applied::default() {
+            if !applied.removed.is_empty() {
+                let removed = count(applied.removed.len() as u64, "definition");
+                self.confirm
+                    .ask_a_person(format!("Remove {removed} that the file no longer holds? --dry-run lists them."))?;
+            }
             apply.dry_run = false;
             applied = quorun.call(apply).await.map_err(|refusal| file.locate(refusal))?;
         }

@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures::{TryStreamExt, future};
 use hdrhistogram::Histogram;
-use quorun_api::{AwaitRun, ListClients, ListRuns, ReadLog, RunId, RunInfo, RunStatus, SubmitJob, Time};
+use quorun_api::{AwaitRun, ListRuns, ReadLog, RunId, RunInfo, RunStatus, SubmitJob, Time};
+use quorun_load::Measured;
 use quorun_sdk::Connection;
-
-use super::Measured;
 
 const WARM_UP: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -25,10 +24,9 @@ pub async fn run(quorun: &Connection, at_once: usize, length: Duration) -> Resul
             round.into_iter().try_for_each(|micros| waits.record(micros))?;
         }
     }
-    let client = quorun.call(ListClients {}).await?.into_iter().find(|client| client.name == *quorun.client());
-    let finished = client.map_or(0, |client| client.totals.runs_finished);
+    let finished = super::counts(quorun).await?.totals.runs_finished;
     ensure!(finished == total, "{total} runs were submitted, and the cluster counts {finished} as finished");
-    Ok(Measured::of(&waits, busy))
+    Ok(Measured::of(waits.len(), busy, &waits))
 }
 
 fn program(argv: &[&str]) -> SubmitJob {

@@ -31,6 +31,11 @@ pub fn parse(line: &str, has_user: bool) -> Result<Line<'_>, Refusal> {
         // Its manual says that quotes keep blanks at the end. They do not.
         return Ok(Line::Variable(unquoted(name), unquoted(value).trim_end_matches(BLANKS)));
     }
+    let times_first = "a line starts with five times or with @daily and the like, or is NAME=VALUE";
+    Refusal::first_of([(
+        !rest.starts_with(|first: char| first.is_ascii_digit() || "*@".contains(first)),
+        times_first,
+    )])?;
     let mut word = || {
         let (word, after) = rest.split_once(BLANKS).ok_or_else(|| Refusal::invalid("it ends before its command"))?;
         rest = after.trim_start_matches(BLANKS);
@@ -43,11 +48,22 @@ pub fn parse(line: &str, has_user: bool) -> Result<Line<'_>, Refusal> {
         "@weekly" => "0 0 * * 0".to_owned(),
         "@daily" | "@midnight" => "0 0 * * *".to_owned(),
         "@hourly" => "0 * * * *".to_owned(),
+        other if other.starts_with('@') => return Err(Refusal::invalid(format!("cron has no {other}"))),
         minute => [minute, word()?, word()?, word()?, word()?].join(" ").to_lowercase(),
     };
     let user = has_user.then(word).transpose()?;
     let (command, input) = split_input(rest);
-    Refusal::first_of([(command.trim().is_empty(), "it ends before its command")])?;
+    let is_login =
+        |user: &str| user.chars().all(|it| it.is_ascii_alphanumeric() || "._-$@".contains(it)) && user != "cd";
+    Refusal::first_of([
+        (command.trim().is_empty(), "it ends before its command"),
+        (command.starts_with("* ") || user == Some("*"), "it has six times, and a crontab has five"),
+        (!user.is_none_or(is_login), "it has no user after its times; leave out --system"),
+        (
+            user.is_none() && command.split(BLANKS).next() == Some("root"),
+            "it names a user, as system crontabs do; add --system",
+        ),
+    ])?;
     Ok(Line::Entry(Entry { times, user, command, input }))
 }
 

@@ -18,7 +18,8 @@ const EXAMPLE: &str = "\
 Example:
   crontab -l | quorun import crontab - --tz Europe/Berlin --node a > jobs.toml
   quorun apply -f jobs.toml
-  crontab -r && quorun job release 'cron-*'";
+  crontab -e    # remove the lines that were carried over
+  quorun job release 'cron-*'";
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
@@ -47,6 +48,9 @@ pub struct Crontab {
     /// It has a column for the user, as /etc/crontab and the files in /etc/cron.d do
     #[arg(long)]
     system: bool,
+    /// Whose crontab it is [default: the node's user for child processes]
+    #[arg(long, value_name = "USER", conflicts_with = "system")]
+    os_user: Option<String>,
     /// What the jobs' names start with
     #[arg(long, value_name = "TEXT", default_value = "cron-")]
     prefix: String,
@@ -59,10 +63,11 @@ impl Verb {
     pub fn run(self, output: Output) -> Result<()> {
         let Self::Crontab(import) = self;
         quorun_schedule::Zone::named(&import.tz)?;
-        let (jobs, left) = import.convert(&quorun_sdk::settings::read_text(&import.file)?);
+        let text = quorun_sdk::settings::read_text(&import.file)?;
+        let (jobs, left) = import.convert(&text);
         let notes: Vec<_> = left
             .iter()
-            .map(|(number, why)| format!("{}, line {number}, is not carried over: {why}", import.file.display()))
+            .map(|(number, _, why)| format!("{}, line {number}, is not carried over: {why}", import.file.display()))
             .collect();
         notes.iter().for_each(output::note);
         let users: BTreeSet<_> = jobs.iter().flat_map(|job| &job.steps[0].os_user).collect();
@@ -70,13 +75,15 @@ impl Verb {
             output::note(format!("the nodes need these in their os_users: {}", output::joined(users, ", ")));
         }
         output::note(format!(
-            "{}, unreleased: release them once cron no longer runs them",
-            count(jobs.len() as u64, "job")
+            "{}, unreleased, and {} left out: release the jobs once cron no longer runs them",
+            count(jobs.len() as u64, "job"),
+            count(left.len() as u64, "line")
         ));
         if output.json {
             return output.say(&json!({ "jobs": jobs, "left": notes }), "");
         }
-        let comments = notes.iter().map(|note| Ok(format!("# {}\n", printable(note).replace('\n', " "))));
+        let comments = notes.iter().zip(&left).flat_map(|(note, (_, line, _))| [note, *line]);
+        let comments = comments.map(|text| Ok(format!("# {}\n", printable(text).replace('\n', " "))));
         let tables =
             jobs.into_iter().map(|job| crate::apply::file::write(&job.into()).map(|table| format!("\n{table}")));
         Ok(std::io::stdout().write_all(comments.chain(tables).collect::<Result<String>>()?.trim_start().as_bytes())?)
@@ -84,8 +91,8 @@ impl Verb {
 }
 
 impl Crontab {
-    /// The jobs, and each line that is left, with the reason.
-    fn convert(&self, text: &str) -> (Vec<Job>, Vec<(usize, String)>) {
+    /// The jobs, and each line that is left, with its number and the reason.
+    fn convert<'a>(&self, text: &'a str) -> (Vec<Job>, Vec<(usize, &'a str, String)>) {
         let (mut jobs, mut left, mut seen) = (Vec::new(), Vec::new(), BTreeMap::new());
         let mut variables = BTreeMap::from([("SHELL", "/bin/sh"), ("PATH", "/usr/bin:/bin")]);
         for (number, line) in (1..).zip(text.lines()) {
@@ -98,14 +105,15 @@ impl Crontab {
                         .or_else(|problem| if name == "MAILTO" { Err(problem) } else { Ok(()) })
                 }
                 Line::Entry(entry) => {
-                    let name = name(&entry);
+                    let entry = Entry { user: entry.user.or(self.os_user.as_deref()), ..entry };
+                    let name = name(&entry, self.node.as_ref().or(self.group.as_ref()));
                     let twin = *seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
                     let name =
                         format!("{}{name}{}", self.prefix, if twin > 1 { format!("-{twin}") } else { String::new() });
                     self.job(name.parse()?, entry, variables.clone()).map(|job| jobs.push(job))
                 }
             });
-            left.extend(carried.err().map(|problem| (number, problem.message)));
+            left.extend(carried.err().map(|problem| (number, line, problem.message)));
         }
         (jobs, left)
     }
@@ -155,14 +163,17 @@ impl Crontab {
     }
 }
 
-/// It follows from the line alone, so it stays when other lines come and go.
-fn name(Entry { times, user, command, input }: &Entry) -> String {
-    let words = command.split([' ', '\t', ';', '|', '&', '(', ')']).filter(|word| !word.contains(['=', '>']));
-    let programs = words.filter_map(|word| word.trim_matches(['"', '\'']).rsplit('/').next());
-    let is_telling = |word: &&str| {
-        word.starts_with(char::is_alphabetic)
-            && !["cd", "test", "if", "command", "nice", "flock", "exec"].contains(word)
+/// It follows from the line and its place alone, so it stays when other lines come and go.
+fn name(Entry { times, user, command, input }: &Entry, place: Option<&Name>) -> String {
+    let is_guard = |part: &str| {
+        ["cd", "test", "[", "if", "command"]
+            .contains(&part.split([' ', '\t', '{']).find(|word| !word.is_empty()).unwrap_or("["))
     };
+    let parts = command.split([';', '|', '&']).filter(|part| !is_guard(part));
+    let words = parts.flat_map(|part| part.split([' ', '\t', '(', ')'])).filter(|word| !word.contains(['=', '>']));
+    let programs = words.filter_map(|word| word.trim_matches(['"', '\'']).rsplit('/').next());
+    let is_telling =
+        |word: &&str| word.starts_with(char::is_alphabetic) && !["then", "nice", "flock", "exec"].contains(word);
     let program: String = { programs }
         .find(is_telling)
         .unwrap_or("job")
@@ -170,5 +181,5 @@ fn name(Entry { times, user, command, input }: &Entry) -> String {
         .filter(|c| c.is_alphanumeric() || "-_.".contains(*c))
         .take(40)
         .collect();
-    format!("{program}-{:.6}", digest(&json!([times, user, command, input]).to_string()))
+    format!("{program}-{:.6}", digest(&json!([times, user, command.trim_end(), input, place]).to_string()))
 }

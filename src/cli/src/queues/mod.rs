@@ -189,6 +189,6 @@ pub async fn list_outbound(quorun: &Connection, output: Output, to: Pattern, lis
 
 /// Carries out an action, and shows its progress until its last step.
 async fn sweep(quorun: &Connection, action: impl Operation<Reply = Swept>) -> Result<Swept> {
-    let spinner = output::spinner();
+    let spinner = output::spinner("");
     Ok(quorun.sweep_with_progress(action, |so_far| spinner.set_message(so_far)).await?)
 }

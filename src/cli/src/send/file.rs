@@ -55,7 +55,7 @@ fn parse(text: &[u8]) -> Result<Unit> {
         text.trim_ascii_start().starts_with(b"{"),
         "each line must be one JSON object, such as {{\"function\": \"ship\"}}"
     );
-    match serde_json::from_slice::<JsonUnit>(text.trim_ascii_end()) {
+    match serde_json::from_str::<JsonUnit>(str::from_utf8(text).context("save the file as UTF-8")?.trim_ascii_end()) {
         Ok(unit) => Ok(unit.try_into()?),
         Err(error) => bail!("{}", error.to_string().replace(" at line 1 column ", " at column ")),
     }

@@ -125,7 +125,7 @@ fn dev_needs_no_set_up_and_keeps_its_data() {
 fn bench_checks_what_it_measures_and_cleans_up() {
     let cluster = Cluster::start(1);
     for workload in ["ordered", "keyed", "hot", "latency"] {
-        let measured = cluster.json(&format!("bench {workload} --seconds 1"));
+        let measured = cluster.json(&format!("bench {workload} --seconds 1 --workers 2 --payload 16"));
         assert!(
             measured["per_second"].as_f64() > Some(0.0) && measured["p50_ms"].as_f64() <= measured["p99_ms"].as_f64()
         );

@@ -70,3 +70,27 @@ fn a_system_crontab_has_its_users_and_mailto_its_destination() {
     );
     cluster.fails("import crontab crontab --tz UTC", 2, "--anywhere");
 }
+
+#[test]
+fn a_line_of_another_kind_of_crontab_is_not_misread() {
+    let cluster = Cluster::init(1, "");
+    let import = |text: &str, options: &str| {
+        cluster.write("crontab", text);
+        cluster.json(&format!("import crontab crontab --tz UTC {options}"))
+    };
+    for (line, options, cause) in [
+        ("5 * * * * root sa1", "--anywhere", "add --system"),
+        ("5 * * * * /opt/backup now", "--anywhere --system", "leave out --system"),
+        ("0 0 3 * * * /opt/six", "--anywhere", "six times"),
+        ("@every 5m /opt/x", "--anywhere", "no @every"),
+        ("export A=b", "--anywhere", "NAME=VALUE"),
+    ] {
+        let imported = import(line, options);
+        assert!(imported["jobs"][0].is_null() && imported["left"][0].as_str().unwrap().contains(cause), "{imported}");
+    }
+    let name = |line, options| import(line, options)["jobs"][0]["name"].take();
+    let names = ["--node a", "--node b", "--node a --os-user ann"].map(|options| name("@daily report", options));
+    assert!(names[0] != names[1] && names[0] != names[2] && names[0] == name("@daily report  ", "--node a"));
+    cluster.write("crontab", "# saved long ago\r@daily report\r");
+    cluster.fails("import crontab crontab --tz UTC --anywhere", 1, "end in CR alone");
+}

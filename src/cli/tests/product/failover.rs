@@ -156,3 +156,15 @@ fn schedulers_are_spread_and_move_when_their_node_dies() {
     assert!(cluster.http_get(0, "/readyz", "").starts_with("HTTP/1.1 503"));
     cluster.fails("queue list", 3, "majority");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_may_take_an_hour_leaves_a_frozen_leader() {
+    let cluster = Cluster::start(3);
+    cluster.ok("job create j -- true");
+    let (quorun, leader) = (cluster.connect().await, cluster.leader());
+    cluster.signal(leader, Signal::STOP);
+    let checked = quorun.call(quorun_api::CheckJob { name: "j".parse().unwrap() });
+    let checked = tokio::time::timeout(std::time::Duration::from_secs(60), checked).await;
+    cluster.signal(leader, Signal::CONT);
+    checked.unwrap().unwrap();
+}

@@ -88,3 +88,21 @@ fn the_longest_program_name_fails_only_its_own_run() {
     cluster.fails(&format!("job submit --wait -- {}", "x".repeat(104_000)), 1, "cannot start");
     cluster.ok("job submit --wait -- true");
 }
+
+#[test]
+fn the_usual_wrong_ways_to_mend_a_night_are_pointed_out() {
+    let cluster = Cluster::start(1);
+    cluster.ok(&format!("job create post -- test -e {}", cluster.path("mended").display()));
+    cluster.ok("job create close --after-job post -- true");
+    let held = cluster.json("job show close")["waiting_run"].take();
+    let failed = cluster.json("job start post")["id"].take();
+    cluster.await_run(&held, "CANCELED");
+    cluster.write("mended", "");
+    let noted = |line: &str| String::from_utf8(cluster.run(line).stderr).unwrap();
+    assert!(noted(&format!("run accept {held} --reason x")).contains(&format!("held up by run {failed}")));
+    assert!(noted("job start post --wait").contains(&format!("quorun run restart {failed}")));
+    assert!(noted(&format!("run restart {failed}")).contains("has FINISHED since"));
+
+    cluster.ok("user create ops --role operator");
+    cluster.fails("user create ops --role viewer", 1, "user ops exists");
+}

@@ -11,6 +11,7 @@ mod crontab;
 mod endpoints;
 mod exactly_once;
 mod failover;
+mod fixtures;
 mod hard_days;
 mod jobs;
 mod membership;

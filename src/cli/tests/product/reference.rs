@@ -30,6 +30,20 @@ fn the_http_operations_are_as_listed() {
 }
 
 #[test]
+fn the_configuration_is_as_listed() {
+    use quorun_node::config::Config;
+    let defaults = toml::Table::try_from(Config { name: "-".parse().unwrap(), ..Config::default() }).unwrap();
+    let mut text = "Each key is also a variable: `QUORUN_`, and the key in capitals.\n\n".to_owned();
+    text += "| Key | Default | |\n| --- | --- | --- |\n";
+    for key in <Config as clap::CommandFactory>::command().get_arguments().filter(|key| key.get_env().is_some()) {
+        let default = defaults.get(key.get_id().as_str()).map(|value| format!("`{value}`"));
+        let default = default.filter(|value| !["`\"-\"`", "`\"\"`", "`[]`"].contains(&value.as_str()));
+        text += &format!("| `{}` | {} | {} |\n", key.get_id(), default.unwrap_or_default(), key.get_help().unwrap());
+    }
+    write("configuration.md", "A node's configuration", &text);
+}
+
+#[test]
 fn the_commands_are_as_listed() {
     let cluster = Cluster::init(1, "");
     let commands = |line: &str| -> Vec<(String, String)> {

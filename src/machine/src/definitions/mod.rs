@@ -3,12 +3,10 @@
 mod applying;
 pub mod references;
 
-use std::sync::Arc;
-
 use quorun_api::encoding::encode;
 use quorun_api::{
-    Definition, DefinitionKey, DefinitionKind, Destination, ExternalCommand, Group, Handler, Job, ListDefinitions,
-    Name, Page, Pattern, QueueName, Refusal, Registration, Settings, ShowDefinition,
+    Definition, DefinitionKey, DefinitionKind, Destination, ExternalCommand, Group, Handler, ListDefinitions, Name,
+    Page, Pattern, QueueName, Refusal, Registration, Settings, ShowDefinition,
 };
 use serde::{Deserialize, Serialize};
 
@@ -98,10 +96,6 @@ pub fn named<T>(
     get(state, client, &key).and_then(open).ok_or_else(|| missing(state, client, &key))
 }
 
-pub fn job(state: &State, client: ClientId, name: &Name) -> Result<Arc<Job>, Refusal> {
-    named(state, client, DefinitionKind::Job, name, Definition::try_as_job)
-}
-
 pub fn destination(state: &State, client: ClientId, name: &Name) -> Result<Box<Destination>, Refusal> {
     named(state, client, DefinitionKind::Destination, name, Definition::try_as_destination)
 }
@@ -110,7 +104,7 @@ pub fn command(state: &State, client: ClientId, name: &Name) -> Result<ExternalC
     named(state, client, DefinitionKind::Command, name, Definition::try_as_command)
 }
 
-fn missing(state: &State, client: ClientId, key: &DefinitionKey) -> Refusal {
+pub fn missing(state: &State, client: ClientId, key: &DefinitionKey) -> Refusal {
     let list = match key.kind {
         DefinitionKind::Registration => {
             return Refusal::not_found(format!("there is no {key}")).hint("quorun queue registrations");

@@ -49,10 +49,17 @@ pub struct Entry {
     pub state: JobState,
 }
 
+pub fn find(state: &State, client: ClientId, name: &Name) -> Option<Entry> {
+    Some(Entry { client, job: definition(state, client, name)?, state: state.jobs.get(client, name)? })
+}
+
+/// For a name that a user has given. The refusal looks for names like it, which is costly after many deletes.
 pub fn get(state: &State, client: ClientId, name: &Name) -> Result<Entry, Refusal> {
-    let job = definitions::job(state, client, name)?;
-    let own = state.jobs.get(client, name).ok_or_else(|| Refusal::not_found(format!("there is no job {name}")))?;
-    Ok(Entry { client, job, state: own })
+    find(state, client, name).ok_or_else(|| definitions::missing(state, client, &DefinitionKind::Job.key(name)))
+}
+
+pub fn definition(state: &State, client: ClientId, name: &Name) -> Option<Arc<Job>> {
+    definitions::get(state, client, &DefinitionKind::Job.key(name))?.try_as_job()
 }
 
 /// The run's job, unless that has been deleted.
@@ -211,7 +218,7 @@ fn some_matching(
 
 fn set_released(state: &mut State, client: ClientId, mut page: Page<Name, Name>, released: bool) -> Page<Name, Name> {
     page.rows.retain(|name| {
-        let Some(mut entry) = get(state, client, name).ok().filter(|entry| entry.state.released != released) else {
+        let Some(mut entry) = find(state, client, name).filter(|entry| entry.state.released != released) else {
             return false;
         };
         planning::end(state, &mut entry, "the job was withdrawn");

@@ -95,7 +95,7 @@ pub fn pass_on(state: &mut State, client: ClientId, id: RunId) -> usize {
         Vec::new()
     };
     for job in jobs.iter().filter(|job| !informed.contains(*job)) {
-        let filled = catalog::get(state, client, job).ok().and_then(|entry| fill(state, &run, entry));
+        let filled = catalog::find(state, client, job).and_then(|entry| fill(state, &run, entry));
         run.links.successors.extend(filled.map(|successor| (job.clone(), successor)));
     }
     runs::save(state, run);
@@ -159,8 +159,7 @@ fn decide(state: &mut State, mut run: Run) {
         return runs::save(state, run);
     }
     if !run.links.reopened {
-        let Some(mut entry) = catalog::get(state, client, &run.info.job).ok().filter(|entry| entry.state.released)
-        else {
+        let Some(mut entry) = catalog::find(state, client, &run.info.job).filter(|entry| entry.state.released) else {
             // The job has been withdrawn since its places were filled.
             run.links.places.clear();
             return decide(state, run);

@@ -68,7 +68,7 @@ impl Changes for RestartRun {
         }
         let (old, current) = (
             runs::job_of(state, &run),
-            catalog::of_run(state, &run).and_then(|_| definitions::job(state, client, &run.info.job).ok()),
+            catalog::of_run(state, &run).and_then(|_| catalog::definition(state, client, &run.info.job)),
         );
         let definition_differs = current.as_ref().is_some_and(|current| *current != old);
         let job = match self.current {

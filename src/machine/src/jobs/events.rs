@@ -59,7 +59,7 @@ pub fn raise(state: &mut State, Actor { client, user }: Actor, raise: RaiseEvent
     let jobs = listeners(state, client, &raise);
     let runs = jobs
         .iter()
-        .filter_map(|job| catalog::get(state, client, job).ok()?.trigger(state, raise.argument.as_ref()))
+        .filter_map(|job| catalog::find(state, client, job)?.trigger(state, raise.argument.as_ref()))
         .collect();
     let RaiseEvent { name: event, argument, key } = raise;
     let raised = Raised {

@@ -7,7 +7,6 @@ use quorun_api::{
 use super::catalog::{self, Entry};
 use super::runs::{self, Run};
 use super::{planning, why};
-use crate::definitions;
 use crate::operations::{Actor, Answers, page, page_up_to};
 use crate::state::State;
 use crate::state::key::Range;
@@ -111,7 +110,7 @@ pub fn job_info(state: &State, entry: Entry) -> JobInfo {
 impl Answers for ListJobs {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Page<JobInfo, Name>, Refusal> {
         Ok(page(state.jobs.scan(client, Range::matching(&self.pattern).from(self.from.as_ref())), |name, own| {
-            let job = definitions::job(state, client, &name).ok();
+            let job = catalog::definition(state, client, &name);
             let cost = job.as_ref().map_or(1, |job| 1 + job.steps.len() / 4);
             (job.map(|job| job_info(state, Entry { client, job, state: own })), cost)
         }))

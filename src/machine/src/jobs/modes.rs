@@ -118,7 +118,7 @@ fn switch(state: &mut State, mode: Option<OperationMode>, by: Option<Name>) {
 /// Returns about how many rows that touched.
 pub fn start_jobs(state: &mut State, client: ClientId, mode: &Name) -> usize {
     let jobs = references::listeners(state, client, &(DefinitionKind::Mode.key(mode), String::new()));
-    1 + 4 * jobs.iter().filter_map(|job| catalog::get(state, client, job).ok()?.trigger(state, None)).count()
+    1 + 4 * jobs.iter().filter_map(|job| catalog::find(state, client, job)?.trigger(state, None)).count()
 }
 
 impl Changes for SwitchMode {

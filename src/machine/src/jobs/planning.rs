@@ -127,7 +127,7 @@ pub fn time_has_come(state: &mut State, client: ClientId, name: &Name) {
 }
 
 fn ask_again(state: &mut State, client: ClientId, name: &Name, keep_timer: bool) {
-    let Ok(Entry { job, state: mut own, .. }) = catalog::get(state, client, name) else { return };
+    let Some(Entry { job, state: mut own, .. }) = catalog::find(state, client, name) else { return };
     if !own.released || !own.plan.has_times_left(&job.start) {
         return;
     }
@@ -208,7 +208,7 @@ fn question(state: &State, client: ClientId, number: u64) -> Option<Question> {
 }
 
 fn asked_about(state: &State, client: ClientId, name: &Name, number: u64) -> Option<Entry> {
-    catalog::get(state, client, name).ok().filter(|entry| entry.state.plan.asked == Some(number))
+    catalog::find(state, client, name).filter(|entry| entry.state.plan.asked == Some(number))
 }
 
 /// Answers that come again, or late, are to questions that are gone.

@@ -12,7 +12,6 @@ use super::cleanup::{self, Leftover};
 use super::{JobTimer, admission, catalog, chains, log};
 use crate::cluster::clients;
 use crate::cluster::clock::Elapsed;
-use crate::definitions;
 use crate::operations::Actor;
 use crate::state::{ClientId, State};
 use crate::work::lanes::{self, Spot};
@@ -130,7 +129,7 @@ pub fn get(state: &State, client: ClientId, id: RunId) -> Result<Run, Refusal> {
 /// Its copy of the definition. A job's waiting run has none yet.
 pub fn job_of(state: &State, run: &Run) -> Arc<Job> {
     let own = state.run_jobs.get(run.client, &run.info.id);
-    own.or_else(|| definitions::job(state, run.client, &run.info.job).ok())
+    own.or_else(|| catalog::definition(state, run.client, &run.info.job))
         .unwrap_or_else(|| Job::new(run.info.job.clone(), Vec::new()).into())
 }
 

@@ -159,7 +159,7 @@ pub fn judge(
         None => Ok(Verdict::New(Receipt { hash, sender_confirms: unit.confirms.is_some(), ..Receipt::default() })),
         Some(known) if known == hash => Ok(Verdict::Duplicate(tid.clone())),
         Some(_) => Err(Refusal::conflict(format!("TID {tid} was already used for a unit with other content"))
-            .hint("choose another TID, or send the same queues, functions and data")),
+            .hint("to resend, send the same queues, functions and data, byte for byte; a new unit needs a new TID")),
     }
 }
 

@@ -263,7 +263,7 @@ pub fn dequeue(state: &mut State, unit: &mut StoredUnit) -> Vec<StoredUnit> {
         };
         queue.depth -= 1;
         if queue.first == id {
-            queue.first = positions(state, client, name, id + 1).next().unwrap_or(id);
+            queue.first = state.positions.next(client, state.numbered(name, id + 1)).map_or(id, |(_, next)| next);
             queue.advanced = state.last_number();
             queue.flow.count(state.clock());
             advanced.push(queue.first);

@@ -89,6 +89,36 @@ pub fn prefix(tag: u8, client: ClientId) -> Vec<u8> {
     bytes
 }
 
+/// A whole key. It sorts as its bytes do, but most comparisons end at a number that needs no pointer followed.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sorted {
+    /// The first bytes of the client and the row's own key. Keys of different tables are never compared.
+    head: u128,
+    bytes: Vec<u8>,
+}
+
+impl From<Vec<u8>> for Sorted {
+    fn from(bytes: Vec<u8>) -> Self {
+        let mut head = [0; 16];
+        head.iter_mut().zip(bytes.iter().skip(1)).for_each(|(head, byte)| *head = *byte);
+        Self { head: u128::from_be_bytes(head), bytes }
+    }
+}
+
+impl From<Sorted> for Vec<u8> {
+    fn from(key: Sorted) -> Self {
+        key.bytes
+    }
+}
+
+impl std::ops::Deref for Sorted {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
 /// The keys of one client that start with some bytes, from a cursor on.
 #[derive(Default)]
 pub struct Range {

@@ -1,6 +1,6 @@
 //! The tables, and the tags that their keys start with.
 //!
-//! A key is the table's tag, the client's id, and the row's own key. Only a table's own module writes it.
+//! A key is the table's tag, the client's id, and the row's own key.
 
 pub mod key;
 mod resident;
@@ -60,6 +60,8 @@ pub const CLUSTER: ClientId = 0;
 trait Stored {
     fn open(tag: u8, store: &Arc<dyn Store>) -> Self;
     fn unwritten_rows(&self) -> usize;
+    /// Reads each stored row.
+    fn count_rows(&self) -> usize;
     fn take_writes(&mut self, writes: &mut Vec<Write>);
     fn forget_client(&mut self, client: ClientId);
 }
@@ -89,6 +91,10 @@ macro_rules! tables {
 
             pub fn unwritten_rows(&self) -> usize {
                 0 $(+ self.$name.unwritten_rows())*
+            }
+
+            pub fn count_rows(&self) -> Vec<(&'static str, usize)> {
+                vec![$((stringify!($name), self.$name.count_rows())),*]
             }
 
             fn take_table_writes(&mut self, writes: &mut Vec<Write>) {

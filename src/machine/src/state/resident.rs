@@ -66,6 +66,10 @@ impl<K: Row + Ord, V: Row> Stored for Resident<K, V> {
         self.changed.len()
     }
 
+    fn count_rows(&self) -> usize {
+        self.rows.len()
+    }
+
     fn take_writes(&mut self, writes: &mut Vec<Write>) {
         for key in std::mem::take(&mut self.changed).into_keys() {
             let bytes = [&self.prefix[..], &encode(&key)].concat();
@@ -113,6 +117,10 @@ impl<K: Row + Ord, V: Row> Stored for PerClient<K, V> {
 
     fn unwritten_rows(&self) -> usize {
         self.clients.values().map(Resident::unwritten_rows).sum()
+    }
+
+    fn count_rows(&self) -> usize {
+        self.iter().count()
     }
 
     fn take_writes(&mut self, writes: &mut Vec<Write>) {

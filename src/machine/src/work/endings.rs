@@ -1,8 +1,10 @@
 //! The ways in which a claim ends: its holder reports, is lost, or is replaced.
 
+use itertools::Itertools;
 use quorun_api::{Failure, FailureKind, Fence, Outcome, Payload, TaskResult, WorkerId};
 
 use super::claims::{self, Activation, Claim, Runner, Work};
+use crate::access::audit;
 use crate::jobs::runs::Verdict;
 use crate::jobs::steps::Exit;
 use crate::jobs::{activations, events, steps, tasks};
@@ -141,7 +143,11 @@ pub fn replace(state: &mut State, fence: Fence) {
 
 pub fn expire_claims(state: &mut State) {
     let expired = state.claims.iter().filter(|(_, claim)| claim.expires() <= state.clock().elapsed);
-    for (fence, cause) in expired.map(|(fence, claim)| (*fence, cause(state, claim))).collect::<Vec<_>>() {
+    let expired: Vec<_> = expired.map(|(fence, claim)| (*fence, cause(state, claim))).collect();
+    for (count, cause) in expired.iter().map(|(_, cause)| cause).sorted().dedup_with_count() {
+        audit::note(state, "work.lost", format!("{cause}; leases taken back: {count}"));
+    }
+    for (fence, cause) in expired {
         lose(state, fence, cause);
     }
 }

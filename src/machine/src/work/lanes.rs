@@ -106,8 +106,7 @@ pub fn leave(state: &mut State, client: ClientId, spot: Option<Spot>) {
         return;
     }
     if ticket == line.first {
-        let next = state.waiting.scan(client, state.numbered(&line.id, ticket + 1)).next();
-        line.first = next.map_or(ticket, |((_, ticket), _)| ticket);
+        line.first = state.waiting.next(client, state.numbered(&line.id, ticket + 1)).map_or(ticket, |(_, next)| next);
     }
     state.lanes.of_mut(client).put(lane, line);
 }

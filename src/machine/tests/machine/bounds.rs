@@ -234,3 +234,25 @@ fn periodic_messages_that_are_not_due_need_no_tick() {
     rig.elapse(Span::minutes(30));
     assert!(!rig.log[entries..].iter().any(|(_, command)| matches!(command, Command::Tick(_))));
 }
+
+#[test]
+fn a_transaction_is_taken_up_to_each_limit_and_refused_past_it() {
+    let unit = |calls, bytes, queues: usize| Unit {
+        calls: vec![Call { function: parse("f"), payload: Payload::Bytes(vec![0; bytes].into()) }; calls],
+        queues: (0..queues).map(|number| parse(format!("Q{number}"))).collect(),
+        ..Unit::default()
+    };
+    type Units<'a> = &'a dyn Fn(usize) -> Vec<Unit>;
+    let cases: [(&str, Units); 5] = [
+        ("16 MiB", &|over| vec![unit(1, (16 << 20) + over, 0)]),
+        ("32 MiB", &|over| vec![unit(1, 16 << 20, 0), unit(1, 16 << 20, 0), unit(1, over, 0)]),
+        ("10000 units", &|over| vec![unit(1, 0, 0); 10_000 + over]),
+        ("10000 calls", &|over| vec![unit(10_000 + over, 0, 0)]),
+        ("10000 places", &|over| vec![unit(1, 0, 5_000), unit(1, 0, 5_000 + over)]),
+    ];
+    for (limit, units) in cases {
+        let refused = |over| rig().call(SendUnits { transactions: vec![units(over)] }).unwrap().refused;
+        assert_eq!(refused(0), None, "{limit}");
+        assert!(refused(1).is_some_and(|it| it.kind == RefusalKind::TooLarge && it.message.contains(limit)), "{limit}");
+    }
+}

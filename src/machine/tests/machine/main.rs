@@ -4,6 +4,7 @@
 mod access;
 mod bounds;
 mod exchange;
+mod fixtures;
 mod format;
 mod fuzz;
 mod job_verbs;

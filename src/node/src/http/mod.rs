@@ -5,6 +5,7 @@ mod producers;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::http::{HeaderMap, Request, StatusCode, header};
@@ -12,6 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router, middleware};
 use backend::Connection;
+use futures::FutureExt;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -20,13 +22,14 @@ use quorun_api::Refusal;
 use quorun_web::{Encrypted, Node, Problem};
 use quorun_wire::Privacy;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::door::{self, Stranger};
 use crate::monitoring::Monitor;
 use crate::service::Port;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+const FIRST_REQUEST_TIME: Duration = Duration::from_secs(10);
 /// Longer than clients and proxies keep an idle connection, so that it is they who close it.
 const IDLE_TIME: Duration = Duration::from_secs(100);
 const HEAD_BYTES: usize = 64 << 10;
@@ -50,7 +53,9 @@ async fn converse(site: Arc<Site>, routes: Router, stream: TcpStream, stranger: 
     let routes =
         if privacy != Privacy::None { routes } else { Router::new().fallback((StatusCode::FORBIDDEN, "use https\n")) };
     let (routes, node): (_, Node) = (TowerToHyperService::new(routes), Arc::new(Connection::new(site, stranger)));
-    let service = service_fn(move |mut request: Request<_>| {
+    let has_asked = AtomicBool::new(false);
+    let service = service_fn(|mut request: Request<_>| {
+        has_asked.store(true, Ordering::Relaxed);
         request.extensions_mut().insert(node.clone());
         if privacy == Privacy::Encrypted {
             request.extensions_mut().insert(Encrypted);
@@ -59,7 +64,11 @@ async fn converse(site: Arc<Site>, routes: Router, stream: TcpStream, stranger: 
     });
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(HEAD_BYTES);
-    http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    let is_mute = sleep(FIRST_REQUEST_TIME).map(|()| !has_asked.load(Ordering::Relaxed));
+    tokio::select! {
+        served = http.serve_connection(TokioIo::new(stream), service) => served.map_err(io::Error::other),
+        true = is_mute => Ok(()),
+    }
 }
 
 fn routes(site: Arc<Site>) -> Router {

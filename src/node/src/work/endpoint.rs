@@ -35,6 +35,10 @@ pub async fn test(endpoint: &Endpoint) -> Result<String, String> {
         anyhow::Ok(request.send().await.map_err(reqwest::Error::without_url)?.status())
     };
     match asked.await.map_err(|error| format!("{error:#}"))? {
+        // A route that takes only POST may answer with either.
+        status if matches!(status.as_u16(), 404 | 405) => Ok(format!(
+            "its host is reached; it answers HEAD with HTTP {status}, so path and credentials are unchecked"
+        )),
         status if kind(status) == Some(FailureKind::Unreached) => {
             Err(format!("it answers a HEAD request with HTTP {status}"))
         }

@@ -81,6 +81,14 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
 async fn protect(request: Request, next: Next) -> Response {
+    // Only a program sends that, and its path is not the API's.
+    if request.method() == Method::POST
+        && request.headers().contains_key(header::AUTHORIZATION)
+        && !is_from_own_page(&request)
+    {
+        let astray = quorun_api::Refusal::not_found("the path of an operation is /v1/NOUN/VERB, such as /v1/unit/send");
+        return crate::Problem::from(astray).into_response();
+    }
     if ![Method::GET, Method::HEAD].contains(request.method()) && !is_from_own_page(&request) {
         return (StatusCode::FORBIDDEN, "refused: the request does not come from the console's own pages\n")
             .into_response();

@@ -51,7 +51,7 @@ pub fn prefix(typed: &str) -> Result<Option<Pattern>, Refusal> {
         .transpose()
 }
 
-fn actions(visit: &Visit, pattern: &Pattern, queue: Option<&QueueInfo>) -> [Action; 6] {
+fn actions(visit: &Visit, pattern: &Pattern, queue: Option<&QueueInfo>) -> [Action; 7] {
     let (pattern, filter) = (|| pattern.clone(), Filter::default);
     let (has_error, is_stopped) = (queue.is_none_or(|it| it.error.is_some()), queue.is_none_or(|it| it.stops > 0));
     let has_units = queue.is_none_or(|it| it.depth > 0);
@@ -60,6 +60,9 @@ fn actions(visit: &Visit, pattern: &Pattern, queue: Option<&QueueInfo>) -> [Acti
         if queue.is_some() { retry.primary() } else { retry },
         visit.action("Park first unit", Operate, ParkFailed { pattern: pattern(), filter: filter() }).when(has_error),
         visit.action("Stop", Operate, StopQueues::new(pattern())),
+        visit
+            .action("Drain and stop", Operate, StopQueues { drain: true, ..StopQueues::new(pattern()) })
+            .when(has_units),
         visit.action("Restart", Operate, RestartQueues::new(pattern())).when(is_stopped),
         visit.action("Activate", Operate, ActivateQueues::new(pattern())).when(has_units),
         visit

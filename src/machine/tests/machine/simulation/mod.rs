@@ -4,7 +4,7 @@
 
 mod model;
 mod operators;
-mod replica;
+pub mod replica;
 mod world;
 mod year;
 

@@ -7,7 +7,7 @@ use rocksdb::{DB, Direction, IteratorMode, WriteBatch};
 
 use crate::rig::Rig;
 
-struct Rocks(DB);
+pub struct Rocks(pub DB);
 
 impl Store for Rocks {
     fn get(&self, key: &[u8]) -> Option<Vec<u8>> {

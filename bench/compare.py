@@ -1,0 +1,58 @@
+"""Runs quorun and its peers turn by turn on the same workloads, and prints medians, spread and ratios."""
+
+import argparse
+import signal
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from nomad import Nomad
+from report import Results, chart, table
+from systems import Nats, Postgres, Quorun, RabbitMq, System
+
+QUEUES: list[type[System]] = [Quorun, RabbitMq, Postgres, Nats]
+BLOWS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
+
+# Each line runs on a new cluster of each of its systems. What leaves a backlog or a dead node comes last.
+PLAN: list[tuple[list[type[System]], list[str]]] = [
+    (QUEUES, ["latency", "hot", "hot-batch", "ordered", "keyed", "drain", "send"]),
+    ([Quorun, RabbitMq, Nats], ["kill"]),
+    ([Quorun, RabbitMq, Nats], ["freeze"]),
+    ([Quorun, RabbitMq], ["many"]),
+    # NATS does not wait for its syncs.
+    ([Quorun, RabbitMq, Postgres], ["slow-disk"]),
+    ([Quorun, Nomad], ["job-latency", "jobs"]),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"of {', '.join(name for _, names in PLAN for name in names)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=5, help="of each measurement")
+    parser.add_argument("--systems", nargs="+", metavar="NAME", type=str.lower)
+    parser.add_argument("--slow-disk", required=True, metavar="LIBRARY", help="slows the syncs when it is preloaded")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+
+    results: Results = defaultdict(lambda: defaultdict(list))
+    for systems, names in PLAN:
+        env = {"LD_PRELOAD": options.slow_disk} if "slow-disk" in names else {}
+        systems = [system for system in systems if system.name.lower() in (options.systems or [system.name.lower()])]
+        for system in systems * options.rounds:
+            chosen = [it for it in names if it in (options.workloads or names) and (it != "keyed" or system is Quorun)]
+            if not chosen:
+                continue
+            with system(env) as running:
+                for name in chosen:
+                    workload = "failover" if name in BLOWS else "ordered" if env else name
+                    measured = running.measure(workload, max(3, options.seconds), BLOWS.get(name))
+                    results[name][system.name].append(measured)
+                    print(name, system.name, *(f"{key}={it:.6g}" for key, it in measured.items()), file=sys.stderr)
+    print(table(results))
+    if options.chart:
+        options.chart.write_text(chart(results))
+
+
+if __name__ == "__main__":
+    main()
