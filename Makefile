@@ -1,4 +1,4 @@
-.PHONY: run build test ready-to-test programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
+.PHONY: run build test test-long  ready-to-test programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -8,6 +8,9 @@ build: setup
 
 test: ready-to-test
 	RUST_TEST_THREADS=4 cargo test --locked --workspace
+
+test-long:
+	QUORUN_LONG_TESTS=1 QUORUN_EXAMPLES=50 $(MAKE) test
 
 ready-to-test: setup .venv/installed programs
 	cargo test --locked --workspace --no-run

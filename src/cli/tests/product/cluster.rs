@@ -318,3 +318,8 @@ impl Drop for Cluster {
         }
     }
 }
+
+/// `make test-long` takes the second.
+pub fn size(usual: u64, long: u64) -> u64 {
+    if std::env::var_os("QUORUN_LONG_TESTS").is_some() { long } else { usual }
+}

@@ -42,15 +42,15 @@ fn link(runtime: &Runtime, to: &Cluster, nodes: usize) -> (Vec<String>, Arc<Atom
 
 #[test]
 fn each_unit_is_stored_once_and_in_order_through_cuts_and_kills() {
-    const UNITS: u64 = 100_000;
+    let units = crate::cluster::size(20_000, 100_000);
     let (runtime, mut clusters) = (Runtime::new().unwrap(), [Cluster::start(3), Cluster::start(3)]);
     let (addresses, cut) = link(&runtime, &clusters[1], 3);
     clusters[0].write("far.toml", format!("addresses = {addresses:?}\ntoken = {:?}", clusters[1].profile().token));
-    clusters[0].ok("destination set far --cluster far.toml --store --lost-after 2s --rate 4000");
+    clusters[0].ok(&format!("destination set far --cluster far.toml --store --lost-after 2s --rate {}", units / 25));
     clusters[0].ok("destination stop far");
     clusters[0].write(
         "units",
-        (0..UNITS)
+        (0..units)
             .map(|number| format!("{{\"function\":\"f\",\"queues\":[\"Q{}\"],\"data\":{number}}}\n", number % 20))
             .collect::<String>(),
     );
@@ -58,7 +58,7 @@ fn each_unit_is_stored_once_and_in_order_through_cuts_and_kills() {
     clusters[0].ok("destination start far");
 
     let far = |sender: &Cluster| sender.json("destination list")[0].take();
-    let (mut left, mut faults) = (UNITS, 0);
+    let (mut left, mut faults) = (units, 0);
     while left > 0 {
         if faults % 3 == 0 {
             cut.store(true, Ordering::Relaxed);
@@ -68,7 +68,7 @@ fn each_unit_is_stored_once_and_in_order_through_cuts_and_kills() {
         let side = faults % 2;
         let victim = if faults % 4 < 2 { clusters[side].leader() } else { faults % 3 };
         clusters[side].kill(victim);
-        eventually("it goes on", || far(&clusters[0])["units"].as_u64().unwrap() <= left.saturating_sub(5000));
+        eventually("it goes on", || far(&clusters[0])["units"].as_u64().unwrap() <= left.saturating_sub(units / 20));
         // However long the restart takes, units are left for the next fault.
         clusters[0].ok("destination stop far");
         clusters[side].spawn(victim);
@@ -87,11 +87,11 @@ fn each_unit_is_stored_once_and_in_order_through_cuts_and_kills() {
         async { Ok(()) }
     });
     runtime.spawn(worker.run_until(std::future::pending()));
-    assert_eq!(clusters[1].json("client list")[0]["totals"]["units_sent"], UNITS);
+    assert_eq!(clusters[1].json("client list")[0]["totals"]["units_sent"], units);
     clusters[1].ok("queue register 'Q*' --batch 500 --lost-after 1m");
     clusters[1].await_empty("*");
     for (queue, numbers) in (0..).zip(seen.lock().unwrap().iter()) {
-        assert!(numbers.iter().copied().eq((queue..UNITS).step_by(20)), "queue {queue}");
+        assert!(numbers.iter().copied().eq((queue..units).step_by(20)), "queue {queue}");
     }
     eventually("all is confirmed", || far(&clusters[0])["confirms_owed"] == 0);
     assert_eq!(clusters[1].json("tid list"), json!([]));

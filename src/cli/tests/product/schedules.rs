@@ -20,9 +20,10 @@ fn each_second_has_one_run_or_one_skip_while_leaders_are_killed() {
             "job create tick --cron '* * * * * *' --overlap allow --lost-after 2s -- sh -c 'echo $QUORUN_DUE >> ticks'",
         )["next"],
     );
-    let (last, mut kills) = (first + 120_000, 0);
+    let (span, mut kills) = (crate::cluster::size(30, 120), 0);
+    let last = first + 1000 * span;
     let next = |cluster: &Cluster| time(&cluster.json("job show tick")["next"]);
-    while next(&cluster) <= last {
+    while next(&cluster) <= last || kills < 4 {
         let scheduler = index_of(&cluster.json("cluster status")["schedulers"][0]["node"]);
         let (victim, then) = (if kills % 2 == 0 { scheduler } else { cluster.leader() }, next(&cluster));
         cluster.kill(victim);
@@ -45,7 +46,7 @@ fn each_second_has_one_run_or_one_skip_while_leaders_are_killed() {
     let ticks = cluster.read("ticks");
     assert_eq!(ticks.lines().count(), ticks.lines().collect::<BTreeSet<_>>().len(), "a run started twice");
     assert!(
-        kills >= 4 && finished.len() >= 60 && finished.iter().all(|due| ticks.contains(due)),
+        finished.len() as u64 >= span / 2 && finished.iter().all(|due| ticks.contains(due)),
         "{kills} kills, {} runs",
         finished.len()
     );
