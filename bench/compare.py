@@ -2,15 +2,17 @@
 
 import argparse
 import signal
+import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 
 from nomad import Nomad
 from report import Results, chart, table
-from systems import Nats, Postgres, Quorun, RabbitMq, System
+from systems import Measured, Nats, Postgres, Quorun, RabbitMq, System
 
 QUEUES: list[type[System]] = [Quorun, RabbitMq, Postgres, Nats]
+ATTEMPTS = 4
 BLOWS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 
 # Each line runs on a new cluster of each of its systems. What leaves a backlog or a dead node comes last.
@@ -23,6 +25,16 @@ PLAN: list[tuple[list[type[System]], list[str]]] = [
     ([Quorun, RabbitMq, Postgres], ["slow-disk"]),
     ([Quorun, Nomad], ["job-latency", "jobs"]),
 ]
+
+
+def take_turn(system: System, names: list[str], seconds: int) -> dict[str, Measured]:
+    taken = {}
+    with system:
+        for name in names:
+            workload = "failover" if name in BLOWS else "ordered" if name == "slow-disk" else name
+            taken[name] = system.measure(workload, seconds, BLOWS.get(name))
+            print(name, system.name, *(f"{key}={it:.6g}" for key, it in taken[name].items()), file=sys.stderr)
+    return taken
 
 
 def main() -> None:
@@ -41,14 +53,16 @@ def main() -> None:
         systems = [system for system in systems if system.name.lower() in (options.systems or [system.name.lower()])]
         for system in systems * options.rounds:
             chosen = [it for it in names if it in (options.workloads or names) and (it != "keyed" or system is Quorun)]
-            if not chosen:
-                continue
-            with system(env) as running:
-                for name in chosen:
-                    workload = "failover" if name in BLOWS else "ordered" if env else name
-                    measured = running.measure(workload, max(3, options.seconds), BLOWS.get(name))
-                    results[name][system.name].append(measured)
-                    print(name, system.name, *(f"{key}={it:.6g}" for key, it in measured.items()), file=sys.stderr)
+            for attempt in range(1, ATTEMPTS + 1) if chosen else []:
+                try:
+                    for name, measured in take_turn(system(env), chosen, max(3, options.seconds)).items():
+                        results[name][system.name].append(measured)
+                    break
+                except (RuntimeError, subprocess.TimeoutExpired) as error:
+                    # NATS now and then does not get over the loss of a leader. quorun gets no second chance.
+                    if system is Quorun or attempt == ATTEMPTS:
+                        raise
+                    print(f"{system.name} takes its turn again: {error}", file=sys.stderr)
     print(table(results))
     if options.chart:
         options.chart.write_text(chart(results))

@@ -85,7 +85,7 @@ class Nomad(Peer):
         runs: list[tuple[float, str]] = []
         start = time.monotonic()
         with ThreadPoolExecutor(8) as pool:
-            while time.monotonic() < start + seconds:
+            while time.monotonic() < start + seconds or len(runs) < 20:
                 runs.extend(pool.map(submit, [workload] * (200 if workload == "jobs" else 1)))
                 until("the runs have ended", lambda: api(f"job/{workload}/summary")["Children"]["Dead"] == len(runs))
         per_second = len(runs) / (time.monotonic() - start)

@@ -52,6 +52,8 @@ class System(ABC):
     """Runs within a `with`. `env` is added to the environment of its nodes."""
 
     name: str
+    # The seconds after which a workload counts as failed.
+    patience = 300
 
     def __init__(self, env: Mapping[str, str]) -> None:
         self.env = env
@@ -84,7 +86,10 @@ class System(ABC):
             # Past the warm-up, and at no fixed place among the sends.
             time.sleep(2 + secrets.randbelow(100) / 1000)
             os.kill(leader, blow)
-        printed = load.communicate(timeout=600)[0]
+        try:
+            printed = load.communicate(timeout=self.patience)[0]
+        finally:
+            load.kill()
         if load.returncode:
             raise RuntimeError(f"{self.name} has failed at {workload}")
         measured: Measured = json.loads(printed)
@@ -184,6 +189,7 @@ class RabbitMq(Peer):
 
 class Nats(Peer):
     name = "NATS"
+    patience = 30
 
     def start(self) -> None:
         routes = [f"nats://127.0.0.1:{6222 + node}" for node in NODES]
