@@ -1,4 +1,4 @@
-.PHONY: run build test test-long  ready-to-test programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
+.PHONY: run build test test-long  ready-to-test test-programs stand-in-base programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -12,7 +12,9 @@ test: ready-to-test
 test-long:
 	QUORUN_LONG_TESTS=1 QUORUN_EXAMPLES=50 $(MAKE) test
 
-ready-to-test: setup .venv/installed programs
+ready-to-test: setup .venv/installed test-programs
+
+test-programs: setup
 	cargo test --locked --workspace --no-run
 
 lint: setup .venv/installed
@@ -57,7 +59,10 @@ chaos-short: ready-for-chaos
 	target/debug/quorun-chaos --seed 1 --rate 100
 	target/debug/quorun-chaos --seed 1 --rate 100 --image quorun-stand-in
 
-ready-for-chaos: ready-to-test
+stand-in-base: programs
+	chaos-tests/stand-in-image.sh
+
+ready-for-chaos: ready-to-test stand-in-base
 	chaos-tests/stand-in-image.sh target/debug/quorun quorun-stand-in
 
 setup:
@@ -67,7 +72,7 @@ setup:
 programs:
 	@scripts/programs.sh
 
-.venv/installed: scripts/requirements.txt
+.venv/installed: scripts/requirements.txt | programs
 	python3 -m venv .venv
 	.venv/bin/pip install --quiet --requirement $<
 	@touch $@

@@ -41,7 +41,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(name for _, names in PLAN for name in names)}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=5, help="of each measurement")
+    parser.add_argument("--seconds", type=int, default=4, help="of each measurement")
     parser.add_argument("--systems", nargs="+", metavar="NAME", type=str.lower)
     parser.add_argument("--slow-disk", required=True, metavar="LIBRARY", help="slows the syncs when it is preloaded")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")

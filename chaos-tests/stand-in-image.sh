@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# usage: chaos-tests/stand-in-image.sh PROGRAM TAG
+# usage: chaos-tests/stand-in-image.sh [PROGRAM TAG]
 # Builds docker/Dockerfile with no registry: its base is unpacked from this machine's Debian mirror.
+# With no arguments, it only makes that base.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,6 +18,7 @@ if ! docker image inspect $base >/dev/null 2>&1; then
     cp /etc/ssl/certs/ca-certificates.crt "$work/base/etc/ssl/certs"
     tar -C "$work/base" -c . | docker import - $base >/dev/null
 fi
+(($#)) || exit 0
 scripts/bundle.sh "$1" "$work/context/target/bundle"
 cp docker/Dockerfile "$work/context"
 DOCKER_BUILDKIT=0 docker build --quiet --build-arg PREBUILT=1 --build-arg BUILDER=$base --build-arg RUNTIME=$base --tag "$2" "$work/context"

@@ -3,6 +3,7 @@
 set -euo pipefail
 
 missing=()
+python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 [[ -x /usr/bin/chromedriver ]] || missing+=(chromium-driver)
 command -v promtool >/dev/null || missing+=(prometheus)
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql)
