@@ -86,6 +86,19 @@ def act_on_many_by_keyboard():
     assert [queue["name"] for queue in quorun("queue", "list")] == ["BULK_1"]
 
 
+def restore_a_parked_unit_and_leave_it_ready():
+    quorun("unit", "park", quorun("queue", "show", "BULK_1")["first_tid"])
+    quorun("queue", "restart", "BULK_*")
+    quorun("queue", "stop", "BULK_1")
+    browser.get(site + "/queues?show=parked&name=BULK")
+    press("Restore all that match")
+    see("1 changed", "#toast")
+    browser.get(site + "/queue?name=BULK_1")
+    press("Restart without activating")
+    see("READY", "h1")
+    assert quorun("queue", "show", "BULK_1")["depth"] == 1
+
+
 def follow_a_new_job():
     browser.get(site + "/jobs")
     press("New job")
@@ -159,6 +172,7 @@ with webdriver.Chrome(options, webdriver.ChromeService("/usr/bin/chromedriver"))
     log_in()
     mend_a_stuck_queue()
     act_on_many_by_keyboard()
+    restore_a_parked_unit_and_leave_it_ready()
     follow_a_new_job()
     saving_a_form_as_it_is_changes_nothing()
     text_stays_text()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use maud::{Markup, html};
-use quorun_api::{Refusal, RunId, RunInfo, ShowChain};
+use quorun_api::{Refusal, RunId, RunInfo, ShowChain, limits};
 
 use super::parts::{self, printable};
 use super::visit::Visit;
@@ -18,7 +18,8 @@ const PITCH: usize = HEIGHT + 12;
 pub async fn section(visit: &Visit, id: RunId) -> Result<Markup, Refusal> {
     let chain = visit.ask_if_allowed(ShowChain { id }).await?.unwrap_or_default();
     Ok(if chain.len() > 1 {
-        parts::section("Chain", html! {}, graph(visit, &chain, id))
+        let cut = html! { @if chain.len() == limits::PAGE_ROWS.most { span.muted { "The nearest " (chain.len()) " runs" } } };
+        parts::section("Chain", cut, graph(visit, &chain, id))
     } else {
         html! {}
     })

@@ -26,7 +26,7 @@ pub async fn list(visit: &Visit) -> Shown {
     let shows = [("All", ""), ("In error", "errors"), ("Hanging", "hanging"), ("Stops", "stops"), ("Parked", "parked")];
     let listed = match visit.text("show") {
         "stops" => stops(visit).await?,
-        "parked" => units::list(visit, pattern, true).await?,
+        "parked" => parked(visit, pattern).await?,
         show => {
             queues(
                 visit,
@@ -76,6 +76,37 @@ fn actions(visit: &Visit, pattern: &Pattern, queue: Option<&QueueInfo>) -> [Acti
             }))
             .when(has_units),
     ]
+}
+
+fn rare_actions(visit: &Visit, queue: &QueueInfo) -> [Action; 3] {
+    let pattern = Pattern::from(&queue.name);
+    let restart = RestartQueues::new(pattern.clone());
+    [
+        visit
+            .action("Take off all its stops", Operate, RestartQueues { force: true, ..restart.clone() })
+            .confirm("Other people's too?")
+            .when(queue.stops > 0),
+        visit
+            .action("Restart without activating", Operate, RestartQueues { no_activate: true, ..restart })
+            .when(queue.stops > 0),
+        visit
+            .action("Replace its activation", Operate, ActivateQueues { pattern, force: true })
+            .confirm("Its unit may then run twice. Go on?")
+            .when(queue.node.is_some()),
+    ]
+}
+
+async fn parked(visit: &Visit, pattern: Pattern) -> Result<Markup, Refusal> {
+    let restore = RestoreParked { pattern: pattern.clone(), filter: Filter::default() };
+    let delete = DeleteQueues { pattern: pattern.clone(), first: false, parked: true, filter: Filter::default() };
+    let question = format!("Delete all parked units of {pattern}, for good?");
+    Ok(html! {
+        (units::list(visit, pattern, true).await?)
+        div.toolbar {
+            (visit.action("Restore all that match", Operate, restore))
+            (visit.action("Delete all that match", Operate, delete).confirm(question))
+        }
+    })
 }
 
 async fn queues(visit: &Visit, listing: ListQueues) -> Result<Markup, Refusal> {
@@ -166,6 +197,7 @@ pub async fn show(visit: &Visit) -> Shown {
         ]))
         @if let Some(error) = &queue.error { (section("Error", html! {}, html! { pre.block { (printable(error)) } })) }
         (section("Units", html! {}, units::list(visit, pattern, false).await?))
+        div.toolbar { @for action in rare_actions(visit, &queue) { (action) } }
     };
     Ok(View::Live(name.to_string(), content))
 }
