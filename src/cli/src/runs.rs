@@ -165,7 +165,13 @@ impl Verb {
                 let why = quorun.call(explain).await?;
                 output.say(&why, output::with_hint(&why.reason, &why.hint))
             }
-            Self::Chain(chain) => output.rows(quorun.call(chain).await?, COLUMNS, "").await,
+            Self::Chain(chain) => {
+                let runs = quorun.call(chain).await?;
+                if runs.len() == limits::PAGE_ROWS.most {
+                    note(format!("note: these are the nearest {}; for more, ask with another of them", runs.len()));
+                }
+                output.rows(runs, COLUMNS, "").await
+            }
             Self::Log { id, follow } if output.json => {
                 print_json(quorun, output, ReadLog { id, follow, ..ReadLog::default() }).await
             }

@@ -76,7 +76,7 @@ on_a_run! {
     AwaitRun {}
     /// Says why a run has its status.
     ExplainRun {}
-    /// The runs that it is linked to as predecessor or successor, and theirs, predecessors first.
+    /// The runs that it is linked to as predecessor or successor, and theirs, predecessors first. At most the nearest 1,000.
     ShowChain {}
     /// Ends a waiting run at once. An active one gets TERM, and KILL 10 s later.
     CancelRun {}

@@ -2,7 +2,7 @@
 //!
 //! A change to a run is passed on by a timer, one run at a time, so no chain is too long for a command.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use quorun_api::encoding::is_default;
 use quorun_api::{
@@ -221,12 +221,12 @@ pub fn expire(state: &mut State, client: ClientId, id: RunId) {
 
 impl Answers for ShowChain {
     fn answer(self, state: &State, Actor { client, .. }: Actor) -> Result<Vec<RunInfo>, Refusal> {
-        let (mut found, mut open) = (BTreeMap::new(), vec![runs::get(state, client, self.id)?]);
+        let (mut found, mut open) = (BTreeMap::new(), VecDeque::from([runs::get(state, client, self.id)?]));
         // The waiting runs that have yet to hear from these.
         let mut coming = BTreeMap::<RunId, Vec<RunId>>::new();
         let mut seen = BTreeSet::from([self.id]);
         while found.len() < limits::PAGE_ROWS.most
-            && let Some(run) = open.pop()
+            && let Some(run) = open.pop_front()
         {
             let id = run.info.id;
             let holds_it =
