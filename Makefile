@@ -1,4 +1,5 @@
-.PHONY: run build test test-long  ready-to-test test-programs stand-in-base programs lint setup bench sweep steady  bundle dist image chaos planted chaos-build chaos-short ready-for-chaos
+.PHONY: run build test test-long ready-to-test test-programs lint bench sweep steady bundle dist image
+.PHONY: chaos planted chaos-build chaos-short stand-in-base ready-for-chaos setup programs
 
 run: build
 	@PATH="$(CURDIR)/target/release:$$PATH" cluster/demo/run.sh
@@ -20,7 +21,7 @@ test-programs: setup
 lint: setup .venv/installed
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-		cargo fmt --check --manifest-path bench/peers/Cargo.toml
+	cargo fmt --check --manifest-path bench/peers/Cargo.toml
 	cargo clippy --locked --manifest-path bench/peers/Cargo.toml --target-dir target -- -D warnings
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check

@@ -7,7 +7,14 @@ use serde::de::DeserializeOwned;
 use crate::Refusal;
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {
-    rmp_serde::to_vec_named(value).expect("quorun's types encode without fail").into()
+    to_vec(value).into()
+}
+
+pub fn to_vec<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
+    // Most rows fit, so it seldom has to grow.
+    let mut bytes = Vec::with_capacity(384);
+    rmp_serde::encode::write_named(&mut bytes, value).expect("quorun's types encode without fail");
+    bytes
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {

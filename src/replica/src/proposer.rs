@@ -134,7 +134,7 @@ impl<M: Machine> Replica<M> {
                 biased;
                 // What went to the old leader may never be answered, and its proposers have been told so.
                 _ = leaders.changed() => in_flight.clear(),
-                Some((answered, took)) = in_flight.next() => if in_flight.is_empty()  {
+                Some((answered, took)) = in_flight.next() => if in_flight.is_empty() {
                     self.proposer.gather(answered, LONGEST_LINGER.min(took / 2), &mut linger).await;
                 },
                 proposals = self.proposer.take(least_bytes), if in_flight.len() < 2 => in_flight.push(self.send(proposals)),

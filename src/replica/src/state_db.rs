@@ -20,10 +20,16 @@ use crate::types::{self, SnapshotMeta};
 const PROGRESS: &[u8] = &[0];
 const WORTH_COMPACTING: u64 = 4 << 20;
 
-#[derive(Default)]
 pub struct Batch {
     writes: WriteBatch,
     ranges: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Default for Batch {
+    /// With room for a usual write, since growing copies it again and again.
+    fn default() -> Self {
+        Self { writes: WriteBatch::with_capacity_bytes(4 << 20), ranges: Vec::new() }
+    }
 }
 
 impl Batch {

@@ -29,7 +29,7 @@ pub enum Write {
 
 impl Write {
     pub(super) fn put(key: Vec<u8>, row: &impl Serialize) -> Self {
-        Self::Put(key, encoding::encode(row).into())
+        Self::Put(key, encoding::to_vec(row))
     }
 }
 

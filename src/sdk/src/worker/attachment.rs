@@ -124,12 +124,12 @@ impl Attachments {
         let Task { fence, deliveries, timeout, lost_after, .. } = task;
         let mut outcome = Outcome { fence, ..Outcome::default() };
         let failure = tokio::select! {
-                    biased;
-                    () = lapse(lease.clone(), fence, lost_after.into()) => Some(Failure::lease_lapsed(lost_after)),
-                    failure = self.handlers.run(deliveries, &mut outcome) => failure,
-                    () = sleep(timeout.into()) => Some(Failure::timed_out(timeout)),
-        Some(()) = grace(lease, fence) => Some(Failure::crash("it was asked to stop, and did not")),
-                };
+            biased;
+            () = lapse(lease.clone(), fence, lost_after.into()) => Some(Failure::lease_lapsed(lost_after)),
+            failure = self.handlers.run(deliveries, &mut outcome) => failure,
+            () = sleep(timeout.into()) => Some(Failure::timed_out(timeout)),
+            Some(()) = grace(lease, fence) => Some(Failure::crash("it was asked to stop, and did not")),
+        };
         self.outcomes.send(Outcome { failure, ..outcome }).ok();
     }
 }
