@@ -52,7 +52,9 @@ impl Visit {
                     div.toolbar {
                         @for action in actions { (action.button()) }
                         label { input type="checkbox" data-ticks-all; "All on this page" }
-                        @if let Some((label, fields)) = all { label { input type="checkbox" name="each" value=(fields); (label) } }
+                        @if let Some((label, fields)) = all {
+                            label { input type="checkbox" name="each" value=(fields); (label) }
+                        }
                     }
                 }
                 (table)
@@ -99,7 +101,9 @@ impl Render for Action {
         html! {
             @if self.is_offered {
                 form.action method="post" action=(self.target) {
-                    @if let Some((field, label)) = self.input { input name={ "set." (field) } placeholder=(label) aria-label=(label); }
+                    @if let Some((field, label)) = self.input {
+                        input name={ "set." (field) } placeholder=(label) aria-label=(label);
+                    }
                     (self.button())
                 }
             }
@@ -196,7 +200,9 @@ impl Outcome {
                         Some(Swept { pending: Some(_), .. }) => "It has begun, and goes on in the cluster.",
                         Some(swept) if swept.changed + swept.skipped > 0 => {
                             (number(swept.changed)) " changed"
-                            @if let Some(why) = &swept.skipped_because { ", " (number(swept.skipped)) " skipped: " (parts::printable(why)) }
+                            @if let Some(why) = &swept.skipped_because {
+                                ", " (number(swept.skipped)) " skipped: " (parts::printable(why))
+                            }
                             "."
                         }
                         _ if self.done > 1 => { "Done for " (self.done) "." }
@@ -207,7 +213,9 @@ impl Outcome {
                 @for stop in self.swept.iter().flat_map(|swept| &swept.stops).take(3) {
                     p { "Still stopped by " (stop.pattern) ", from " (stop.user) "." }
                 }
-                @for finding in &self.findings { p { (if finding.ok { "✓ " } else { "✗ " }) (parts::printable(&finding.text)) } }
+                @for finding in &self.findings {
+                    p { (if finding.ok { "✓ " } else { "✗ " }) (parts::printable(&finding.text)) }
+                }
                 @if let Some(first) = self.refusals.first() {
                     p { (count(self.refusals.len() as u64, "refusal")) ": " (parts::printable(&first.message)) }
                     (parts::hint(first.hint.as_ref()))

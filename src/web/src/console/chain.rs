@@ -18,7 +18,9 @@ const PITCH: usize = HEIGHT + 12;
 pub async fn section(visit: &Visit, id: RunId) -> Result<Markup, Refusal> {
     let chain = visit.ask_if_allowed(ShowChain { id }).await?.unwrap_or_default();
     Ok(if chain.len() > 1 {
-        let cut = html! { @if chain.len() == limits::PAGE_ROWS.most { span.muted { "The nearest " (chain.len()) " runs" } } };
+        let cut = html! {
+            @if chain.len() == limits::PAGE_ROWS.most { span.muted { "The nearest " (chain.len()) " runs" } }
+        };
         parts::section("Chain", cut, graph(visit, &chain, id))
     } else {
         html! {}

@@ -132,7 +132,10 @@ pub async fn preview(visit: &Visit, posted: Posted) -> Shown {
         series.runs(visit.now).take(if start.is_timed() { PREVIEWED } else { 0 }).map_while(Result::ok).collect();
     let content = html! {
         div.notice #outcome {
-            p { "It starts " b { (parts::printable(&start.to_string())) } @if start.is_timed() { ". Next, in " (start.tz.as_ref().unwrap_or(&visit.zone.0)) ":" } }
+            p {
+                "It starts " b { (parts::printable(&start.to_string())) }
+                @if start.is_timed() { ". Next, in " (start.tz.as_ref().unwrap_or(&visit.zone.0)) ":" }
+            }
             ul.times { @for time in &times { li { (series.zone.zoned(*time).strftime("%a %Y-%m-%d %H:%M:%S")) } } }
             @if start.is_timed() && times.is_empty() { p { "No time lies ahead." } }
         }

@@ -76,7 +76,11 @@ pub fn render(fields: &[Field], prefix: &str, values: &Value) -> Markup {
         field.is_required || !values[&field.name].is_null() || USUAL.split_whitespace().any(|name| name == field.name)
     };
     let (shown, more): (Vec<_>, Vec<_>) = fields.iter().partition(is_shown);
-    let all = |fields: &[&Field]| html! { div.fields { @for it in fields { (it.render(&format!("{prefix}{}", it.name), &values[&it.name])) } } };
+    let all = |fields: &[&Field]| {
+        html! {
+            div.fields { @for it in fields { (it.render(&format!("{prefix}{}", it.name), &values[&it.name])) } }
+        }
+    };
     html! { (all(&shown)) @if !more.is_empty() { details { summary { "More" } (all(&more)) } } }
 }
 
@@ -102,24 +106,38 @@ impl Field {
             Kind::List(fields) => return self.render_list(fields, path, value.as_array().map_or(&[], Vec::as_slice)),
             Kind::Flag => html! { input type="checkbox" name=(path) checked[*value == true]; },
             Kind::Choice(names) => html! {
-                select name=(path) { option value="" { "default" } @for name in names { option selected[*name == text] { (name) } } }
+                select name=(path) {
+                    option value="" { "default" } @for name in names { option selected[*name == text] { (name) } }
+                }
             },
             kind if matches!(kind, Kind::Json) || text.contains('\n') || self.name == "ca" => html! {
-                textarea name=(path) rows="2" spellcheck="false" placeholder=[matches!(kind, Kind::Json).then_some("{\"name\": \"value\"}")] { "\n" (text) }
+                textarea name=(path) rows="2" spellcheck="false" placeholder=[matches!(kind, Kind::Json).then_some("{\"name\": \"value\"}")] {
+                    "\n" (text)
+                }
             },
             _ => {
-                html! { input name=(path) value=(text) placeholder=(self.example) autocomplete="off" spellcheck="false"; }
+                html! {
+                    input name=(path) value=(text) placeholder=(self.example) autocomplete="off" spellcheck="false";
+                }
             }
         };
         let is_wide = matches!(&*self.name, "program" | "url") || path == "target.command";
-        html! { label.wide[is_wide].flag[matches!(self.kind, Kind::Flag)] { span { (self.label()) } (control) small { (self.help) } } }
+        html! {
+            label.wide[is_wide].flag[matches!(self.kind, Kind::Flag)] {
+                span { (self.label()) } (control) small { (self.help) }
+            }
+        }
     }
 
     /// With room for one more. An item that is emptied is removed.
     fn render_list(&self, fields: &[Field], path: &str, items: &[Value]) -> Markup {
         let item = |index: usize| {
             let value = items.get(index).unwrap_or(&Value::Null);
-            html! { fieldset { legend { (self.label()) " " (index + 1) } (render(fields, &format!("{path}.{index}."), value)) } }
+            html! {
+                fieldset {
+                    legend { (self.label()) " " (index + 1) } (render(fields, &format!("{path}.{index}."), value))
+                }
+            }
         };
         html! {
             @for index in 0..items.len().max(1) { (item(index)) }

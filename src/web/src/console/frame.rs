@@ -83,7 +83,9 @@ fn side_bar(visit: &Visit) -> Markup {
             footer {
                 span #contact hidden { "No contact with the node" }
                 span.muted { "Node " (visit.node.name()) ", times in " (visit.zone.0) }
-                form method="post" action="/logout" data-leaves { span { (visit.caller.user) } button.quiet { "Log out" } }
+                form method="post" action="/logout" data-leaves {
+                    span { (visit.caller.user) } button.quiet { "Log out" }
+                }
             }
         }
     }

@@ -28,12 +28,17 @@ pub async fn list(visit: &Visit) -> Shown {
     };
     let buttons = html! {
         (visit.action("Resume all", Modify, SuspendJobs { suspended: false }).when(suspended))
-        (visit.action("Suspend all", Modify, SuspendJobs { suspended: true }).confirm("Start no run until jobs are resumed?").when(!suspended))
+        (visit.action("Suspend all", Modify, SuspendJobs { suspended: true })
+            .confirm("Start no run until jobs are resumed?")
+            .when(!suspended))
         (visit.create(right, kind))
     };
     let content = html! {
         (parts::heading(html! { "Jobs" @if suspended { (badge("SUSPENDED")) } }, buttons))
-        div.toolbar { @if kind == DefinitionKind::Job { (visit.filter("name", "Name starts with", &[])) } (visit.choice("show", &shows)) }
+        div.toolbar {
+            @if kind == DefinitionKind::Job { (visit.filter("name", "Name starts with", &[])) }
+            (visit.choice("show", &shows))
+        }
         @if kind == DefinitionKind::Job { (jobs(visit).await?) } @else { (others(visit, right, kind).await?) }
     };
     Ok(View::Live("Jobs".to_owned(), content))
@@ -54,9 +59,16 @@ async fn jobs(visit: &Visit) -> Result<Markup, Refusal> {
                 (tick(&job.name, json!({ "pattern": job.name })))
                 td { (visit.job(&job.name)) }
                 td { (badge(job.status)) }
-                td.text { (printable(&job.start)) @if let Some(warning) = &job.warning { br; span.warn { (warning.as_str()) } } }
+                td.text {
+                    (printable(&job.start))
+                    @if let Some(warning) = &job.warning { br; span.warn { (warning.as_str()) } }
+                }
                 td { (visit.time(job.next)) }
-                td { @if let Some((id, status)) = job.last_run.zip(job.last_status) { a href=(visit.link("/run").with("id", id)) { (badge(status)) } } }
+                td {
+                    @if let Some((id, status)) = job.last_run.zip(job.last_status) {
+                        a href=(visit.link("/run").with("id", id)) { (badge(status)) }
+                    }
+                }
                 td.number { (maybe(job.statistics.expected_length().map(parts::span))) }
             }
         },
@@ -72,7 +84,9 @@ async fn jobs(visit: &Visit) -> Result<Markup, Refusal> {
     Ok(html! {
         (visit.bulk(&actions, Some((format!("All that match {pattern}"), json!({ "pattern": pattern }))), table))
         (visit.pager(next))
-        @if visit.client().is_some_and(|client| client.jobs <= 1) { (empty("Only the built-in job is here. Press New job, or:", &begin)) }
+        @if visit.client().is_some_and(|client| client.jobs <= 1) {
+            (empty("Only the built-in job is here. Press New job, or:", &begin))
+        }
     })
 }
 
@@ -95,7 +109,8 @@ async fn others(visit: &Visit, right: Right, kind: DefinitionKind) -> Result<Mar
             td.text { (printable(&summary)) }
             td.end {
                 @if let Definition::Event(Event { name, .. }) = definition {
-                    (visit.action("Raise", Raise, RaiseEvent { name: name.clone(), argument: None, key: None }).asking("argument", "Argument"))
+                    (visit.action("Raise", Raise, RaiseEvent { name: name.clone(), argument: None, key: None })
+                        .asking("argument", "Argument"))
                 }
                 (visit.define("Edit", right, definition.key()))
             }
@@ -122,20 +137,21 @@ pub async fn show(visit: &Visit) -> Shown {
         .ask(ListRuns { job: Some(name.clone()), newest_first: true, limit: Some(20), ..ListRuns::default() })
         .await?;
     let buttons = html! {
-        (visit.action("Start now", Release, StartJob { name: name.clone(), alone: false, argument: None }).primary().when(info.released))
+        (visit.action("Start now", Release, StartJob { name: name.clone(), alone: false, argument: None })
+            .primary()
+            .when(info.released))
         (visit.action("Release", Release, ReleaseJobs::new(pattern.clone())).primary().when(!info.released))
         (visit.action("Withdraw", Plan, WithdrawJobs::new(pattern)).when(info.released))
         (visit.action("Check", Right::View, CheckJob { name: name.clone() }))
         (visit.define("Edit", Plan, key))
     };
-    let steps = table(
-        &["#Step", "Name", "Runs"],
-        &(1..).zip(&job.steps).collect::<Vec<_>>(),
-        html! {},
-        |(number, step)| {
-            html! { td.number { (number) } td.name { (maybe(step.name.as_ref())) } td.text { code { (printable(&step.describe())) } } }
-        },
-    );
+    let steps =
+        table(&["#Step", "Name", "Runs"], &(1..).zip(&job.steps).collect::<Vec<_>>(), html! {}, |(number, step)| {
+            html! {
+                td.number { (number) } td.name { (maybe(step.name.as_ref())) }
+                td.text { code { (printable(&step.describe())) } }
+            }
+        });
     let (statistics, all) =
         (&info.statistics, html! { a href=(visit.link("/runs").with("job", &name)) { "All runs" } });
     let content = html! {

@@ -17,7 +17,9 @@ pub async fn show(visit: &Visit) -> Shown {
     };
     let content = html! {
         (parts::heading("Nodes", buttons))
-        @if cluster.leader.is_none() { div.notice.bad { p { "This node has no contact with a leader and a majority." } } }
+        @if cluster.leader.is_none() {
+            div.notice.bad { p { "This node has no contact with a leader and a majority." } }
+        }
         (table(visit, &cluster, true))
         @if cluster.leader.is_some() {
             (section("Work processes", html! {}, work(visit).await?))
@@ -41,13 +43,19 @@ pub fn table(visit: &Visit, cluster: &ClusterInfo, in_full: bool) -> Markup {
                 @if node.disk_is_low { span.badge.bad { "DISK LOW" } }
                 @if node.clock_skew != 0 { span.badge.warn { "CLOCK OFF" } }
             }
-            @for Usage { busy, total } in [node.dialog, node.background] { td { progress value=(busy) max=(total.max(1)) {} " " (busy) " of " (total) } }
+            @for Usage { busy, total } in [node.dialog, node.background] {
+                td { progress value=(busy) max=(total.max(1)) {} " " (busy) " of " (total) }
+            }
             td.number { (node.workers) }
             @if in_full {
                 td.name { (node.address) }
                 td { (if node.voter { "voter" } else { "learner" }) }
                 td.number { (node.applied.map_or("behind".to_owned(), number)) }
-                td.end { (visit.action(if node.draining { "Undrain" } else { "Drain" }, Admin, DrainNode { name: node.name.clone(), undo: node.draining })) }
+                td.end {
+                    (visit.action(if node.draining { "Undrain" } else { "Drain" }, Admin, DrainNode {
+                        name: node.name.clone(), undo: node.draining
+                    }))
+                }
             }
         }
     })
@@ -65,7 +73,9 @@ async fn work(visit: &Visit) -> Result<Markup, Refusal> {
             td { (it.client) }
             td.name { (printable(&it.what)) }
             td {
-                @if let Some(queue) = &it.queue { a.name href=(link("/queue").with("name", queue)) { (printable(queue)) } " " }
+                @if let Some(queue) = &it.queue {
+                    a.name href=(link("/queue").with("name", queue)) { (printable(queue)) } " "
+                }
                 @if let Some(id) = it.run { a href=(link("/run").with("id", id)) { "run " (id) } }
             }
             td.number { (parts::span(it.running_for)) }
@@ -79,7 +89,10 @@ async fn groups(visit: &Visit) -> Result<Markup, Refusal> {
     let none =
         empty("Work goes to any node. A group keeps some of it on chosen ones:", &["quorun group set reports n2 n3"]);
     Ok(parts::table(&["Group", "Nodes", ""], &rows, none, |it| {
-        html! { td.name { (it.name) } td.text { (it.nodes.iter().join(", ")) } td.end { (visit.define("Edit", Admin, DefinitionKind::Group.key(&it.name))) } }
+        html! {
+            td.name { (it.name) } td.text { (it.nodes.iter().join(", ")) }
+            td.end { (visit.define("Edit", Admin, DefinitionKind::Group.key(&it.name))) }
+        }
     }))
 }
 
@@ -98,7 +111,9 @@ async fn modes(visit: &Visit) -> Result<Markup, Refusal> {
             td { @if is_active { (badge("ACTIVE")) " since " (visit.time(info.since)) } }
             @for value in [it.dialog, it.background, it.reserved] { td.number { (maybe(value)) } }
             td.end {
-                (visit.action(if is_active { "Switch off" } else { "Switch to it" }, Admin, SwitchMode { name: (!is_active).then(|| it.name.clone()) }))
+                (visit.action(if is_active { "Switch off" } else { "Switch to it" }, Admin, SwitchMode {
+                    name: (!is_active).then(|| it.name.clone())
+                }))
                 (visit.define("Edit", Admin, DefinitionKind::Mode.key(&it.name)))
             }
         }

@@ -49,14 +49,18 @@ pub async fn show(visit: &Visit) -> Shown {
     };
     let attention = html! {
         @if concerns.is_empty() { (calm) } @else {
-            ul.concerns { @for it in &concerns { li { a href=(it.link) { (badge(&it.status)) span { (printable(&it.text)) } } } } }
+            ul.concerns {
+                @for it in &concerns { li { a href=(it.link) { (badge(&it.status)) span { (printable(&it.text)) } } } }
+            }
         }
     };
     let content = html! {
         (parts::heading("Overview", html! {}))
         @if let Some(client) = visit.client() { (figures(visit, client)) }
         (section("Needs attention", html! {}, attention))
-        @if let Some(outlook) = &outlook { div.pair { (charts::throughput(&outlook.pulses)) (charts::backlog(&outlook.pulses)) } }
+        @if let Some(outlook) = &outlook {
+            div.pair { (charts::throughput(&outlook.pulses)) (charts::backlog(&outlook.pulses)) }
+        }
         @if let Some((time, tallies)) = tallies.filter(|(_, tallies)| !tallies.is_empty()) {
             (section("Queues by status", html! { span.muted { "counted at " (visit.time(*time)) } }, by_status(visit, tallies)))
         }
@@ -75,7 +79,11 @@ fn figures(visit: &Visit, client: &ClientInfo) -> Markup {
         ("Jobs", client.jobs, visit.link("/jobs"), false),
     ];
     html! {
-        div.figures { @for (name, value, link, is_bad) in figures { a.bad[is_bad && value > 0] href=(link) { b { (number(value)) } (name) } } }
+        div.figures {
+            @for (name, value, link, is_bad) in figures {
+                a.bad[is_bad && value > 0] href=(link) { b { (number(value)) } (name) }
+            }
+        }
     }
 }
 

@@ -84,7 +84,9 @@ pub fn section(title: &str, beside: Markup, content: Markup) -> Markup {
 /// Those that are empty are left out.
 pub fn facts<const N: usize>(facts: [(&str, &dyn Render); N]) -> Markup {
     let facts = facts.map(|(name, value)| (name, value.render()));
-    html! { dl.facts { @for (name, value) in facts { @if !value.0.is_empty() { div { dt { (name) } dd { (value) } } } } } }
+    html! {
+        dl.facts { @for (name, value) in facts { @if !value.0.is_empty() { div { dt { (name) } dd { (value) } } } } }
+    }
 }
 
 /// A heading that starts with `#` is for numbers. With no rows, it gives `otherwise`.
@@ -94,7 +96,13 @@ pub fn table<Row>(headings: &[&str], rows: &[Row], otherwise: Markup, cells: imp
     }
     html! {
         div.scroll { table {
-            thead { tr { @for heading in headings { th.number[heading.starts_with('#')] { (heading.trim_start_matches('#')) } } } }
+            thead {
+                tr {
+                    @for heading in headings {
+                        th.number[heading.starts_with('#')] { (heading.trim_start_matches('#')) }
+                    }
+                }
+            }
             tbody { @for row in rows.iter().take(MOST_ROWS) { tr { (cells(row)) } } }
         } }
         @if rows.len() > MOST_ROWS { p.muted { "There are more. The command line lists them all." } }
@@ -102,7 +110,13 @@ pub fn table<Row>(headings: &[&str], rows: &[Row], otherwise: Markup, cells: imp
 }
 
 pub fn tabs<'a>(tabs: impl IntoIterator<Item = (&'a str, Link, bool)>) -> Markup {
-    html! { nav.tabs { @for (name, link, is_current) in tabs { a href=(link) aria-current=[is_current.then_some("true")] { (name) } } } }
+    html! {
+        nav.tabs {
+            @for (name, link, is_current) in tabs {
+                a href=(link) aria-current=[is_current.then_some("true")] { (name) }
+            }
+        }
+    }
 }
 
 impl Visit {
@@ -112,7 +126,11 @@ impl Visit {
     }
 
     pub fn time(&self, time: impl Into<Option<Time>>) -> Markup {
-        html! { @if let Some(time) = time.into() { time datetime=(time) title=(self.zone.1.show(time)) { (self.clock(time)) } } }
+        html! {
+            @if let Some(time) = time.into() {
+                time datetime=(time) title=(self.zone.1.show(time)) { (self.clock(time)) }
+            }
+        }
     }
 
     pub fn queue(&self, name: &QueueName) -> Markup {
@@ -140,7 +158,9 @@ impl Visit {
     pub fn filter(&self, name: &str, label: &str, kept: &[&str]) -> Markup {
         html! {
             form.filter role="search" {
-                @for kept in ["client", "to"].iter().chain(kept) { input type="hidden" name=(kept) value=(self.text(kept)); }
+                @for kept in ["client", "to"].iter().chain(kept) {
+                    input type="hidden" name=(kept) value=(self.text(kept));
+                }
                 input type="search" name=(name) value=(self.text(name)) placeholder=(label) aria-label=(label);
             }
         }

@@ -26,7 +26,7 @@ pub async fn list(visit: &Visit) -> Shown {
     let shows = [("All", ""), ("In error", "errors"), ("Hanging", "hanging"), ("Stops", "stops"), ("Parked", "parked")];
     let listed = match visit.text("show") {
         "stops" => stops(visit).await?,
-        "parked" => parked(visit, pattern).await?,
+        "parked" => units::list(visit, pattern, true).await?,
         show => {
             queues(
                 visit,
@@ -37,7 +37,10 @@ pub async fn list(visit: &Visit) -> Shown {
     };
     let content = html! {
         (parts::heading("Queues", html! { @if sides.len() > 1 { (visit.choice("to", &sides)) } }))
-        div.toolbar { (visit.filter("name", "Name starts with", &["show"])) (visit.choice("show", &shows)) span.gap {} (visit.filter("tid", "Find a TID", &[])) }
+        div.toolbar {
+            (visit.filter("name", "Name starts with", &["show"])) (visit.choice("show", &shows)) span.gap {}
+            (visit.filter("tid", "Find a TID", &[]))
+        }
         (listed)
     };
     Ok(View::Live("Queues".to_owned(), content))
@@ -94,19 +97,6 @@ fn rare_actions(visit: &Visit, queue: &QueueInfo) -> [Action; 3] {
             .confirm("Its unit may then run twice. Go on?")
             .when(queue.node.is_some()),
     ]
-}
-
-async fn parked(visit: &Visit, pattern: Pattern) -> Result<Markup, Refusal> {
-    let restore = RestoreParked { pattern: pattern.clone(), filter: Filter::default() };
-    let delete = DeleteQueues { pattern: pattern.clone(), first: false, parked: true, filter: Filter::default() };
-    let question = format!("Delete all parked units of {pattern}, for good?");
-    Ok(html! {
-        (units::list(visit, pattern, true).await?)
-        div.toolbar {
-            (visit.action("Restore all that match", Operate, restore))
-            (visit.action("Delete all that match", Operate, delete).confirm(question))
-        }
-    })
 }
 
 async fn queues(visit: &Visit, listing: ListQueues) -> Result<Markup, Refusal> {
@@ -176,11 +166,17 @@ pub async fn show(visit: &Visit) -> Shown {
     }
     let pattern = Pattern::from(&name);
     let content = html! {
-        (parts::heading(html! { span.name { (printable(&name)) } (badge(queue.status)) }, html! { @for action in actions(visit, &pattern, Some(&queue)) { (action) } }))
+        (parts::heading(html! { span.name { (printable(&name)) } (badge(queue.status)) }, html! {
+            @for action in actions(visit, &pattern, Some(&queue)) { (action) }
+        }))
         div.notice.(parts::tone(queue.status.as_ref())) #why {
             p { (printable(&why.reason)) }
             @if chain.len() > 1 {
-                ol.chain { @for (name, queue) in &chain { li { (visit.queue(name)) @if let Some(queue) = queue { (badge(queue.status)) } } } }
+                ol.chain {
+                    @for (name, queue) in &chain {
+                        li { (visit.queue(name)) @if let Some(queue) = queue { (badge(queue.status)) } }
+                    }
+                }
             }
             (parts::hint(why.hint.as_ref()))
         }

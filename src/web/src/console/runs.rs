@@ -36,7 +36,11 @@ pub async fn list(visit: &Visit) -> Shown {
     let content = html! {
         (parts::heading("Runs", html! {}))
         div.toolbar { (visit.filter("job", "Job's whole name", &["status"])) (visit.choice("status", &statuses)) }
-        @if rows.is_empty() { (table(visit, &rows, false)) } @else { (visit.bulk(&actions, None, table(visit, &rows, true))) }
+        @if rows.is_empty() {
+            (table(visit, &rows, false))
+        } @else {
+            (visit.bulk(&actions, None, table(visit, &rows, true)))
+        }
         (visit.pager(next))
     };
     Ok(View::Live("Runs".to_owned(), content))
@@ -71,33 +75,37 @@ fn buttons(visit: &Visit, run: &RunInfo) -> Markup {
     let (id, is_canceled, is_active) = (run.id, run.status == RunStatus::Canceled, run.status == RunStatus::Active);
     html! {
         (visit.action("Restart", Release, RestartRun { id, from: None, current: false }).primary().when(is_canceled))
-        (visit.action("Restart as now defined", Release, RestartRun { id, from: None, current: true }).when(is_canceled))
-        (visit.action("Accept", Release, AcceptRun { id, reason: String::new() }).asking("reason", "Why it counts as finished").when(is_canceled))
+        (visit.action("Restart as now defined", Release, RestartRun { id, from: None, current: true })
+            .when(is_canceled))
+        (visit.action("Accept", Release, AcceptRun { id, reason: String::new() })
+            .asking("reason", "Why it counts as finished")
+            .when(is_canceled))
         (visit.action("Capture", Plan, CaptureRun { id }).when(is_active && !run.captured))
         (visit.action("Resume", Plan, ResumeRun { id }).primary().when(is_active && run.captured))
-        (visit.action(if run.archived { "Unarchive" } else { "Archive" }, Plan, ArchiveRun { id, undo: run.archived }).when(run.status.has_ended()))
-        (visit.action("Cancel", Plan, CancelRun { id }).confirm(format!("Cancel run {id} of {}?", run.job)).when(!run.status.has_ended()))
+        (visit.action(if run.archived { "Unarchive" } else { "Archive" }, Plan, ArchiveRun { id, undo: run.archived })
+            .when(run.status.has_ended()))
+        (visit.action("Cancel", Plan, CancelRun { id })
+            .confirm(format!("Cancel run {id} of {}?", run.job))
+            .when(!run.status.has_ended()))
     }
 }
 
 pub async fn show(visit: &Visit) -> Shown {
     let id = visit.required("id")?;
     let (run, why) = (visit.ask(ShowRun { id }).await?, visit.ask(ExplainRun { id }).await?);
-    let steps = parts::table(
-        &["#Step", "Runs", "Node", "Started", "#Took", "#Exit code"],
-        &run.steps,
-        html! {},
-        |step| {
+    let steps =
+        parts::table(&["#Step", "Runs", "Node", "Started", "#Took", "#Exit code"], &run.steps, html! {}, |step| {
             html! {
                 td.number { (step.number) }
-                td.text { @if let Some(name) = &step.name { span.name { (name) } " " } code { (printable(&step.what)) } }
+                td.text {
+                    @if let Some(name) = &step.name { span.name { (name) } " " } code { (printable(&step.what)) }
+                }
                 td { (step.node) }
                 td { (visit.time(step.started)) }
                 td.number { (length(visit, Some(step.started), step.ended.or(run.ended))) }
                 td.number { (maybe(step.exit_code)) }
             }
-        },
-    );
+        });
     let content = html! {
         (parts::heading(html! { "Run " (id) " of " (visit.job(&run.job)) (badge(run.status)) }, buttons(visit, &run)))
         @if run.cause.is_some() {
@@ -118,7 +126,11 @@ pub async fn show(visit: &Visit) -> Shown {
             ("Attempts", &maybe(Some(run.attempts).filter(|attempts| *attempts > 1))),
             ("Argument", &printable(run.argument.as_deref().unwrap_or_default())),
             ("Paused process", &maybe(run.pid)),
-            ("Progress", &html! { @if let Some(it) = run.progress { progress value=(it.done) max=(it.total) {} " " (it.done) " of " (it.total) } }),
+            ("Progress", &html! {
+                @if let Some(it) = run.progress {
+                    progress value=(it.done) max=(it.total) {} " " (it.done) " of " (it.total)
+                }
+            }),
         ]))
         (chain::section(visit, id).await?)
         @if !run.steps.is_empty() { (section("Steps", html! {}, steps)) }
@@ -145,7 +157,10 @@ async fn output(visit: &Visit, id: RunId) -> Result<Markup, Refusal> {
         @if page.from > 0 { p.muted { "This is its end. The download has all of it." } }
         div.log tabindex="0" { pre #log {
             @for entries in pieces {
-                span.(entries[0].source) { @if entries[0].source == LogSource::Scheduler { (visit.clock(entries[0].time)) "  " } (text(entries)) }
+                span.(entries[0].source) {
+                    @if entries[0].source == LogSource::Scheduler { (visit.clock(entries[0].time)) "  " }
+                    (text(entries))
+                }
             }
         } }
     };

@@ -37,7 +37,9 @@ fn clients(visit: &Visit) -> Markup {
                 td { a.name href=(visit.here().with("client", &client.name)) { (client.name) } }
                 td { (badge(client.scheduler.status)) }
                 td { (maybe(client.scheduler.node.as_ref())) }
-                @for value in [client.queues, client.units, client.totals.units_done, client.runs_active] { td.number { (number(value)) } }
+                @for value in [client.queues, client.units, client.totals.units_done, client.runs_active] {
+                    td.number { (number(value)) }
+                }
                 td.end { @if client.name == visit.caller.client { (switch(visit, client.scheduler.status)) } }
             }
         },

@@ -117,11 +117,17 @@ pub async fn show(visit: &Visit) -> Shown {
     let marks = marks(visit, window, &forecast);
     let content = html! {
         (parts::heading("Timeline", controls(visit, window)))
-        @if is_empty { (parts::empty("No run falls into this window. To put one here:", &["quorun job submit -- sleep 60"])) }
+        @if is_empty {
+            (parts::empty("No run falls into this window. To put one here:", &["quorun job submit -- sleep 60"]))
+        }
         div.scroll { div.gantt {
             div.lane.scale { span {} svg { (scale(window, &marks)) } }
             div.lanes {
-                svg.grid { @for (time, class, _) in &marks { line.(class) x1=(window.x(*time)) x2=(window.x(*time)) y1="0" y2="100%" {} } }
+                svg.grid {
+                    @for (time, class, _) in &marks {
+                        line.(class) x1=(window.x(*time)) x2=(window.x(*time)) y1="0" y2="100%" {}
+                    }
+                }
                 @for (node, group) in groups { (rows(window, node.as_deref().unwrap_or_default(), group)) }
                 @if let Some(group) = unplaced { (rows(window, "Any node", group)) }
             }
@@ -131,7 +137,9 @@ pub async fn show(visit: &Visit) -> Shown {
                 span.key.(class) { (name) }
             }
         }
-        @if let Some(time) = cut_at { p.muted { "Runs that ended before " (visit.time(time)) " are left out. Choose a narrower window for them." } }
+        @if let Some(time) = cut_at {
+            p.muted { "Runs that ended before " (visit.time(time)) " are left out. Choose a narrower window for them." }
+        }
         @if forecast.is_cut { p.muted { "More runs are active or coming than are drawn." } }
     };
     Ok(View::Live("Timeline".to_owned(), content))
@@ -262,7 +270,10 @@ fn rows(window: Window, name: &str, group: Group) -> Markup {
     html! {
         div.group {
             @for (index, bars) in lanes.iter().enumerate() {
-                div.lane { span { b { @if index == 0 { (name) } } @if group.work_processes > 0 { (index + 1) } } (lane(window, bars)) }
+                div.lane {
+                    span { b { @if index == 0 { (name) } } @if group.work_processes > 0 { (index + 1) } }
+                    (lane(window, bars))
+                }
             }
             @if !group.blocks.is_empty() { div.lane { span { b {} "short runs" } (lane(window, &group.blocks)) } }
             @if hidden > 0 { div.lane { span { b {} "and " (hidden) " more" } } }
@@ -286,7 +297,9 @@ fn lane(window: Window, bars: &[Bar]) -> Markup {
                 a.(bar.class) href=(bar.link) {
                     title { (printable(&bar.title)) }
                     rect x=(x) y="3" width=(width(bar.start, bar.end)) height="18" rx="3" {}
-                    @if let Some(reached) = bar.reached { rect.reached x=(x) y="3" width=(width(bar.start, reached)) height="18" rx="3" {} }
+                    @if let Some(reached) = bar.reached {
+                        rect.reached x=(x) y="3" width=(width(bar.start, reached)) height="18" rx="3" {}
+                    }
                     @if let Some((from, to)) = label_place(window, bar, room) {
                         svg x=(window.x(from)) width=(width(from, to)) { text x="4" y="16" { (printable(&bar.label)) } }
                     }
@@ -327,5 +340,9 @@ fn marks(visit: &Visit, window: Window, forecast: &Forecast) -> Vec<(Time, &'sta
 }
 
 fn scale(window: Window, marks: &[(Time, &str, String)]) -> Markup {
-    html! { @for (time, class, text) in marks { text.(class) x=(window.x(*time)) dx="3" y=(if *class == "tick" { 30 } else { 13 }) { (text) } } }
+    html! {
+        @for (time, class, text) in marks {
+            text.(class) x=(window.x(*time)) dx="3" y=(if *class == "tick" { 30 } else { 13 }) { (text) }
+        }
+    }
 }

@@ -29,7 +29,7 @@ fn actions(visit: &Visit, tid: &Tid, is_parked: bool, has_error: bool) -> [Actio
 pub async fn list(visit: &Visit, pattern: Pattern, parked: bool) -> Result<Markup, Refusal> {
     let from = visit.optional::<String>("from")?.map(|place| body::parse(place.as_bytes())).transpose()?;
     let Page { rows, next } =
-        visit.rows(ListUnits { pattern, calls: false, parked, limit: Some(ROWS), from }, 1).await?;
+        visit.rows(ListUnits { pattern: pattern.clone(), calls: false, parked, limit: Some(ROWS), from }, 1).await?;
     let pager = visit.pager(next.map(|place| json!(place)));
     let Some(first) = rows.first() else {
         return Ok(
@@ -49,11 +49,30 @@ pub async fn list(visit: &Visit, pattern: Pattern, parked: bool) -> Result<Marku
                 td.text { (printable(&gist(unit.error.as_deref().unwrap_or_default()))) }
             }
         });
-    Ok(html! { (visit.bulk(&actions(visit, &first.tid, parked, false), None, table)) (pager) })
+    Ok(html! {
+        (visit.bulk(&actions(visit, &first.tid, parked, false), None, table))
+        @if parked { (on_all_parked(visit, pattern)) }
+        (pager)
+    })
+}
+
+fn on_all_parked(visit: &Visit, pattern: Pattern) -> Markup {
+    let question = format!("Delete all parked units of {pattern}, for good?");
+    let restore = RestoreParked { pattern: pattern.clone(), filter: Filter::default() };
+    let delete = DeleteQueues { pattern, first: false, parked: true, filter: Filter::default() };
+    html! {
+        div.toolbar {
+            (visit.action("Restore all that match", Operate, restore))
+            (visit.action("Delete all that match", Operate, delete).confirm(question))
+        }
+    }
 }
 
 fn queues(visit: &Visit, unit: &UnitInfo, most: usize) -> Markup {
-    html! { @for place in unit.queues.iter().take(most) { (visit.queue(&place.name)) " " } @if unit.queues.len() > most { "…" } }
+    html! {
+        @for place in unit.queues.iter().take(most) { (visit.queue(&place.name)) " " }
+        @if unit.queues.len() > most { "…" }
+    }
 }
 
 pub async fn show(visit: &Visit) -> Shown {
@@ -69,13 +88,22 @@ pub async fn show(visit: &Visit) -> Shown {
     }
     let is_prepared = unit.status == UnitStatus::Prepared;
     let buttons = html! {
-        @for action in actions(visit, &tid, unit.status == UnitStatus::Parked, unit.error.is_some()) { (action.when(is_stored && !is_prepared)) }
-        (visit.action("Commit", Right::Send, CommitPrepared { tid: tid.clone(), units: Vec::new() }).confirm("Has its update been committed?").when(is_prepared))
-        (visit.action("Abort", Right::Send, AbortPrepared { tid: tid.clone() }).confirm("Remove its transaction's units?").when(is_prepared))
+        @for action in actions(visit, &tid, unit.status == UnitStatus::Parked, unit.error.is_some()) {
+            (action.when(is_stored && !is_prepared))
+        }
+        (visit.action("Commit", Right::Send, CommitPrepared { tid: tid.clone(), units: Vec::new() })
+            .confirm("Has its update been committed?")
+            .when(is_prepared))
+        (visit.action("Abort", Right::Send, AbortPrepared { tid: tid.clone() })
+            .confirm("Remove its transaction's units?")
+            .when(is_prepared))
     };
     let edit = html! { @if is_small && visit.may(Operate) { a.button href=(visit.here().with("edit", 1)) { "Edit" } } };
     let failures = parts::table(&["#Attempt", "Time", "Node", "Status", "Error"], &unit.failures, html! {}, |it| {
-        html! { td.number { (it.attempt) } td { (visit.time(it.time)) } td { (maybe(it.node.as_ref())) } td { (badge(it.status)) } td.text { (printable(&it.error)) } }
+        html! {
+            td.number { (it.attempt) } td { (visit.time(it.time)) } td { (maybe(it.node.as_ref())) }
+            td { (badge(it.status)) } td.text { (printable(&it.error)) }
+        }
     });
     let content = html! {
         (parts::heading(html! { "Unit " span.name { (printable(&tid)) } (badge(unit.status)) }, buttons))
@@ -89,7 +117,9 @@ pub async fn show(visit: &Visit) -> Shown {
             ("Node", &maybe(unit.node.as_ref())),
             ("Ended", &visit.time(unit.ended)),
             ("Ended by", &maybe(unit.ended_by.as_ref())),
-            ("Edited", &html! { @if let Some(edit) = unit.edits.last() { (visit.time(edit.time)) " by " (edit.user) } }),
+            ("Edited", &html! {
+                @if let Some(edit) = unit.edits.last() { (visit.time(edit.time)) " by " (edit.user) }
+            }),
         ]))
         @if let Some(error) = &unit.error { (section("Error", html! {}, html! { pre.block { (printable(error)) } })) }
         @if is_stored { (section("Calls", edit, calls(&unit))) }
@@ -102,7 +132,9 @@ pub async fn show(visit: &Visit) -> Shown {
 fn calls(unit: &UnitInfo) -> Markup {
     let room = SHOWN_BYTES / unit.calls.len().clamp(1, ROWS);
     html! {
-        @if unit.calls.is_empty() { p.muted { (unit.functions.iter().join(", ")) ". Payloads take the right read-payloads." } }
+        @if unit.calls.is_empty() {
+            p.muted { (unit.functions.iter().join(", ")) ". Payloads take the right read-payloads." }
+        }
         @for Call { function, payload } in unit.calls.iter().take(ROWS) {
             @let start = &payload.bytes()[..payload.bytes().len().min(room)];
             h3 { span.name { (function) } span.muted { " " (count(payload.bytes().len() as u64, "byte")) } }
@@ -114,7 +146,9 @@ fn calls(unit: &UnitInfo) -> Markup {
                 @if start.len() < payload.bytes().len() { " …" }
             }
         }
-        @if payload_bytes(&unit.calls) > room || unit.calls.len() > ROWS { (parts::hint(Some(&format!("quorun --json unit show {}", quoted(&unit.tid))))) }
+        @if payload_bytes(&unit.calls) > room || unit.calls.len() > ROWS {
+            (parts::hint(Some(&format!("quorun --json unit show {}", quoted(&unit.tid)))))
+        }
     }
 }
 
@@ -124,7 +158,9 @@ fn editor(visit: &Visit, unit: &UnitInfo) -> Shown {
         (parts::heading(html! { "Edit unit " span.name { (unit.tid) } }, html! {}))
         form.editor method="post" action=(visit.here().with("edit", "").with("was", unit.edits.len())) {
             label for="calls" { "Its calls. The old ones stay in its trace." }
-            textarea #calls name="calls" rows="14" spellcheck="false" { "[\n" (lines.iter().map(|line| String::from_utf8_lossy(line)).join(",\n")) "\n]" }
+            textarea #calls name="calls" rows="14" spellcheck="false" {
+                "[\n" (lines.iter().map(|line| String::from_utf8_lossy(line)).join(",\n")) "\n]"
+            }
             div.toolbar { button.primary { "Save" } a.button href=(visit.here().with("edit", "")) { "Cancel" } }
         }
     };
