@@ -1,7 +1,8 @@
 """Times each feature at three sizes, through each interface, and fails if a cost grows faster than its work.
 
 Growth is the time per item at the largest size over that at the middle one. The table goes to stdout, and each single
-timing, with the nodes' CPU time, to stderr.
+timing, with the nodes' CPU time, to stderr. A row costs more once it has left a node's memory for RocksDB, so where that
+matters, both of those sizes are past it.
 """
 
 import argparse

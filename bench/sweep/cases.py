@@ -161,7 +161,7 @@ def http_handlers(t: Trial, size: int) -> None:
     expect(len(seen), size)
 
 
-@case("outbound", 5_000, "units")
+@case("outbound", 50_000, "units")
 def outbound(t: Trial, size: int) -> None:
     with Nodes() as far:
         t.cli.run("destination", "set", "far", "--cluster", far.profile, "--store")
@@ -222,7 +222,7 @@ def logs(t: Trial, size: int) -> None:
         expect(line in t.console.page(f"/run?id={run}"), True)
 
 
-@case("bulk", 5_000, "queues")
+@case("bulk", 50_000, "queues")
 def bulk(t: Trial, size: int) -> None:
     for way in t.all:
         t.http.send(units(size, way))
