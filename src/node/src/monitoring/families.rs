@@ -51,6 +51,7 @@ const HISTOGRAMS: &[Family<&str>] = &[
 pub const ROCKSDB: &[Family<&str>] = &[
     ("quorun_rocksdb_files_bytes", "Size of the table files", "rocksdb.total-sst-files-size"),
     ("quorun_rocksdb_memtables_bytes", "Size of the tables in memory", "rocksdb.size-all-mem-tables"),
+    ("quorun_rocksdb_cache_bytes", "Size of the cached blocks, up to 32 MiB", "rocksdb.block-cache-usage"),
     (
         "quorun_rocksdb_compaction_pending_bytes",
         "What compaction has yet to rewrite",
