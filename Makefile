@@ -27,7 +27,7 @@ lint: setup .venv/installed
 	.venv/bin/ruff format --check
 	.venv/bin/mypy --strict --cache-dir target/mypy bench docs grafana scripts
 
-# It needs root and micromamba, and takes 35 minutes. For example: make bench ARGS='ordered hot --rounds 1'
+# It needs root and micromamba, and takes 40 minutes. For example: make bench ARGS='ordered hot --rounds 1'
 bench: build
 	bench/compare.sh $(ARGS)
 

@@ -15,9 +15,12 @@ QUEUES: list[type[System]] = [Quorun, RabbitMq, Postgres, Nats]
 ATTEMPTS = 4
 BLOWS = {"kill": signal.SIGKILL, "freeze": signal.SIGSTOP}
 
-# Each line runs on a new cluster of each of its systems. What leaves a backlog or a dead node comes last.
+# Each line runs on a new cluster of each of its systems, since peers are slower while they clean up after a heavy
+# workload. What leaves a backlog or a dead node comes last.
 PLAN: list[tuple[list[type[System]], list[str]]] = [
-    (QUEUES, ["latency", "hot", "hot-batch", "ordered", "keyed", "drain", "send"]),
+    (QUEUES, ["latency", "hot", "hot-batch"]),
+    (QUEUES, ["ordered", "keyed", "drain"]),
+    (QUEUES, ["send"]),
     ([Quorun, RabbitMq, Nats], ["kill"]),
     ([Quorun, RabbitMq, Nats], ["freeze"]),
     ([Quorun, RabbitMq], ["many"]),

@@ -195,16 +195,21 @@ def apply(t: Trial, size: int) -> None:
             expect(way.apply("job", defined), size)
         with t.timed("the same again", way):
             expect(way.apply("job", defined), 0)
+        way.delete_jobs("job-*")
+
+
+@case("jobs", 100_000, "jobs")
+def many_jobs(t: Trial, size: int) -> None:
+    for way in t.all:
+        for part in range(10):
+            t.http.apply("job", jobs(size // 10, f"job-{part}", cron="30 2 29 2 *"))
+        if way is t.cli:
+            with t.timed("export", way):
+                expect(t.cli.output("export").count(b'name = "job-'), size)
+        with t.timed("list", way):
+            expect(way.count("job"), size + 1)
         with t.timed("delete", way, jobs=-size):
             way.delete_jobs("job-*")
-    t.http.apply("job", defined)
-    with t.timed("export", t.cli):
-        expect(t.cli.output("export").count(b'name = "job-'), size)
-    for reader in t.all:
-        with t.timed("list", reader):
-            expect(reader.count("job"), size + 1)
-    with t.timed("delete", t.console, jobs=-size):
-        t.console.delete_jobs("job-*")
 
 
 @case("logs", 400_000, "lines of 80 bytes")
