@@ -262,7 +262,8 @@ impl Cli {
     }
 }
 
-/// With the system's own, a sixth of a busy node's time goes into allocating.
+/// With the system's own, a sixth of a busy node's time goes into allocating. It serves RocksDB too: the system's would keep
+/// the largest rows' memory for each of its threads.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

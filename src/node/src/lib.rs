@@ -67,6 +67,7 @@ pub async fn serve(config: Config, ready: impl FnOnce(), stop: impl Future<Outpu
         workers: workers.clone(),
         host: checks::host(&config),
         seats,
+        room: quorun_wire::Room::default(),
     };
 
     // No duty ends unless it fails, or the node has been removed.

@@ -30,8 +30,7 @@ pub async fn call(cluster: &Replicated, caller: Caller, once: Option<Once>, wait
                 cluster.catch_up().await?;
                 cluster.replica.peek(|machine| machine.permit(&caller, change.name(), &change)).await?;
             }
-            let propose =
-                async |change| cluster.propose(&Command::Change { caller, once, change }, Priority::Normal).await;
+            let propose = |change| cluster.propose(&Command::Change { caller, once, change }, Priority::Normal);
             match change {
                 Change::WriteStep(write) => crate::work::output::write_step(cluster, write, propose).await,
                 change => propose(checks::schedules(change).await?).await,

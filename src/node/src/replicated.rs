@@ -110,8 +110,10 @@ impl Replicated {
         Ok(())
     }
 
-    pub async fn propose(&self, command: &Command, priority: Priority) -> Reply {
-        self.replica.propose(encode(command), priority).await.map_err(|reason| self.unavailable(reason))?
+    /// The command may be large, and need not be kept for the wait.
+    pub fn propose(&self, command: &Command, priority: Priority) -> impl Future<Output = Reply> + use<'_> {
+        let proposed = self.replica.propose(encode(command), priority);
+        async { proposed.await.map_err(|reason| self.unavailable(reason))? }
     }
 
     /// Proposes a command until it has been applied.

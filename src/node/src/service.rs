@@ -10,7 +10,7 @@ use quorun_api::{BeginBackup, Caller, Fence, Name, Offer, Operation, Outcome, Po
 use quorun_machine::{Command, Once, Reply};
 use quorun_replica::{Backup, Host, Priority};
 use quorun_sdk::service::{Answer, Envelope, HOLD, Hello, Quorun};
-use quorun_wire::{Arrival, Credential, Proof, Rejection};
+use quorun_wire::{Arrival, Credential, Proof, Rejection, Room};
 use tarpc::context::Context;
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
@@ -32,6 +32,7 @@ pub struct Port {
     pub workers: Workers,
     pub host: Host,
     pub seats: Arc<Semaphore>,
+    pub room: Room,
 }
 
 #[derive(Clone)]
@@ -98,7 +99,7 @@ impl Port {
             workers.detach(connection);
             None.into()
         });
-        let requests = quorun_wire::requests(arrival.admit().await?, service.serve()).chain(closed);
+        let requests = quorun_wire::requests(arrival.admit().await?, self.room.clone(), service.serve()).chain(closed);
         tokio::select! {
             () = quorun_wire::serve(requests) => {}
             () = self.gate.lapse(token) => workers.detach(connection),
@@ -136,7 +137,9 @@ impl Quorun for Service {
 
     async fn call(self, _: Context, Envelope { client, to, ticket, wait, request }: Envelope) -> Answer {
         let caller = Caller { client, user: self.user.clone(), to };
-        self.answer(match decode(&request) {
+        let decoded = decode(&request);
+        drop(request);
+        self.answer(match decoded {
             Ok(request) => {
                 operations::call(&self.cluster, caller, ticket.map(Once::Ticket), HOLD.min(wait.into()), request).await
             }

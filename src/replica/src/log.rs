@@ -15,7 +15,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
-use rocksdb::{DB, DBCompressionType, Direction, IteratorMode, Options, WriteBatch, WriteOptions};
+use rocksdb::{DB, DBCompressionType, Direction, IteratorMode, Options, ReadOptions, WriteBatch, WriteOptions};
 
 use crate::blocking;
 use crate::types::{self, Entry, LogId, Types, Vote, bytes_of};
@@ -26,6 +26,8 @@ const VOTE: &[u8] = b"vote";
 const PURGED: &[u8] = b"purged";
 const ENTRY: u8 = 0;
 const TAIL_BYTES: usize = 8 << 20;
+/// Those in flight stay however large they are. Each member's sender and the applier would read a copy of its own.
+const TAIL_ENTRIES: usize = 3;
 const APPEND_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
@@ -143,9 +145,9 @@ impl Log {
         }
         let db = self.db.clone();
         blocking(move || {
-            let end = key(range.end.min(first_cached));
-            let rows = db.iterator(IteratorMode::From(&key(range.start), Direction::Forward));
-            let rows = rows.take_while(|row| row.as_ref().map_or(true, |(key, _)| **key < *end));
+            let mut options = ReadOptions::default();
+            options.set_iterate_range(key(range.start)..key(range.end.min(first_cached)));
+            let rows = db.iterator_opt(IteratorMode::Start, options);
             let stored = rows.map(|row| types::decode(&row.map_err(io::Error::other)?.1));
             take_bytes(stored.chain(cached.into_iter().map(Ok)), limit)
         })
@@ -172,6 +174,7 @@ impl Tail {
 
     fn trim(&mut self, written: u64) {
         while self.bytes > TAIL_BYTES
+            && self.entries.len() > TAIL_ENTRIES
             && let Some(entry) = self.entries.pop_front_if(|entry| entry.log_id.index <= written)
         {
             self.bytes -= bytes_of(&entry);

@@ -8,7 +8,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
-use quorun_wire::Admitted;
+use quorun_wire::{Admitted, Room};
 use serde::{Deserialize, Serialize};
 use tarpc::context::Context;
 use tokio::sync::Mutex;
@@ -100,7 +100,7 @@ impl<M: Machine> Clone for Service<M> {
 
 pub async fn serve<M: Machine>(replica: Arc<Replica<M>>, connection: Admitted, host: Host) {
     let service = Service { replica, host, incoming: Arc::default(), is_leader: Arc::default() };
-    quorun_wire::serve(quorun_wire::requests(connection, service.clone().serve())).await;
+    quorun_wire::serve(quorun_wire::requests(connection, Room::default(), service.clone().serve())).await;
     if service.is_leader.load(Ordering::Relaxed) {
         service.replica.leader_hung_up.notify_one();
     }

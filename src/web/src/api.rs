@@ -57,7 +57,7 @@ async fn operate(Extension(node): Extension<Node>, request: Request) -> Result<R
     let options = Query::from_request_parts(&mut head, &()).await;
     let Query(Options { client, to, wait }) = options.map_err(|error| Refusal::invalid(error.body_text()))?;
     let caller = Caller { client: client.unwrap_or(Name::DEFAULT_CLIENT), user, to };
-    let (json, _room) = body::read(body).await?;
+    let (json, _turn) = body::read(body).await?;
     let reply = match &*head.uri.path().trim_start_matches("/v1/").replace('/', ".") {
         workers::POLL => workers::poll(&node, caller, json).await?,
         workers::REPORT => workers::report(&node, caller, json).await?,

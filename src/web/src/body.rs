@@ -1,13 +1,14 @@
 //! Reads a request's body, within bounds on its size, on its time, and on the memory that all bodies take together.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures::TryStreamExt;
-use quorun_api::{Refusal, RefusalKind};
+use quorun_api::{Refusal, RefusalKind, limits};
+use quorun_wire::{Room, Turn};
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Holds the largest transaction in base64.
 const MOST_BYTES: usize = 48 << 20;
@@ -15,27 +16,27 @@ const MOST_BYTES: usize = 48 << 20;
 const SMALL_BYTES: usize = 64 << 10;
 const ARRIVES_WITHIN: Duration = Duration::from_secs(120);
 
-static ROOM: Semaphore = Semaphore::const_new(5 * MOST_BYTES);
+static ROOM: LazyLock<Room> = LazyLock::new(Room::default);
 
-/// Keep the permit for as long as what was read from the body.
-pub async fn read(body: Body) -> Result<(Bytes, Option<SemaphorePermit<'static>>), Refusal> {
+/// Keep the turn for as long as what was read from the body.
+pub async fn read(body: Body) -> Result<(Bytes, Option<Turn>), Refusal> {
     let too_large = || Refusal::new(RefusalKind::TooLarge, "the limit is 48 MiB for a request's body");
     if body.size_hint().lower() > MOST_BYTES as u64 {
         return Err(too_large());
     }
     let read = async {
-        let most = body.size_hint().upper().map_or(MOST_BYTES, |bytes| bytes as usize);
-        let (mut parts, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), None);
+        let expected = body.size_hint().upper().map_or(limits::UNIT_BYTES.most, |bytes| bytes as usize);
+        let (mut parts, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
         while let Some(part) = parts.try_next().await.map_err(|error| Refusal::invalid(format!("the body: {error}")))? {
             if bytes.len() + part.len() > MOST_BYTES {
                 return Err(too_large());
-            } else if bytes.len() + part.len() > SMALL_BYTES && room.is_none() {
-                room = ROOM.acquire_many(most as u32).await.ok();
+            } else if bytes.len() + part.len() > SMALL_BYTES && turn.is_none() {
+                turn = Some(ROOM.enter(expected).await);
+                bytes.reserve(expected);
             }
             bytes.extend_from_slice(&part);
         }
-        let needed = room.and_then(|mut room| room.split(bytes.len()));
-        Ok((bytes.into(), needed))
+        Ok((bytes.into(), turn))
     };
     let late = Refusal::unavailable("the body did not arrive in time, or the node is busy with other large ones");
     tokio::time::timeout(ARRIVES_WITHIN, read).await.map_err(|_| late)?

@@ -4,15 +4,15 @@ use std::io;
 use std::pin::Pin;
 
 use bytes::{Bytes, BytesMut};
+use futures::{Sink, TryStream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tarpc::serde_transport::Transport;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
 use crate::tls::Stream;
 
 /// Holds the largest transaction with all its names.
-const LARGEST_FRAME: usize = 96 << 20;
+pub const LARGEST_FRAME: usize = 96 << 20;
 
 pub type Frames = Framed<Stream, LengthDelimitedCodec>;
 
@@ -42,7 +42,8 @@ impl<T: DeserializeOwned> tokio_serde::Deserializer<T> for MessagePack {
     }
 }
 
-pub fn transport<In: DeserializeOwned, Out: Serialize>(mut frames: Frames) -> Transport<Stream, In, Out, MessagePack> {
-    frames.codec_mut().set_max_frame_length(LARGEST_FRAME);
-    tarpc::serde_transport::new(frames, MessagePack)
+pub fn transport<In: DeserializeOwned, Out: Serialize>(
+    frames: impl TryStream<Ok = BytesMut, Error = io::Error> + Sink<Bytes, Error = io::Error>,
+) -> impl tarpc::Transport<Out, In, TransportError = io::Error> {
+    tokio_serde::Framed::new(frames, MessagePack)
 }

@@ -62,6 +62,11 @@ fn frames(stream: Stream) -> Frames {
     LengthDelimitedCodec::builder().max_frame_length(LARGEST_GREETING).new_framed(stream)
 }
 
+fn widened(mut frames: Frames) -> Frames {
+    frames.codec_mut().set_max_frame_length(codec::LARGEST_FRAME);
+    frames
+}
+
 async fn receive<T: DeserializeOwned>(frames: &mut Frames) -> io::Result<T> {
     codec::decode(&frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)
 }
@@ -80,7 +85,7 @@ pub async fn dial(address: &str, credential: &Credential, trust: Option<&Trust>)
         frames.send(codec::encode(&Greeting { protocol: PROTOCOL, credential: credential.clone() })?).await?;
         let foreign = |error| io::Error::other(format!("it does not answer as a quorun node ({error})"));
         match receive::<Verdict>(&mut frames).await.map_err(foreign)? {
-            Ok(()) => Ok(frames),
+            Ok(()) => Ok(widened(frames)),
             Err(Rejection::Denied(reason)) => Err(ConnectError::Denied(reason)),
             Err(Rejection::NotNow(reason)) => Err(io::Error::other(reason).into()),
         }
@@ -116,7 +121,7 @@ impl Arrival {
 
     pub async fn admit(mut self) -> io::Result<Admitted> {
         self.frames.send(codec::encode(&Verdict::Ok(()))?).await?;
-        Ok(Admitted(self.frames))
+        Ok(Admitted(widened(self.frames)))
     }
 
     /// Tells the other side why.

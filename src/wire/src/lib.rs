@@ -2,12 +2,19 @@
 
 mod codec;
 mod handshake;
+mod room;
+#[cfg(test)]
+mod tests;
 mod tls;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 pub use handshake::{Admitted, Arrival, ConnectError, Credential, Rejection};
+use parking_lot::Mutex;
+use room::{Herald, Incoming};
+pub use room::{Room, Turn};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tarpc::client::Channel;
@@ -36,13 +43,33 @@ where
 }
 
 /// The requests of a connection, each as a future that serves it. The stream ends when the connection closes.
-pub fn requests<S>(connection: Admitted, service: S) -> impl futures::Stream<Item = impl Future<Output = ()>>
+pub fn requests<S>(
+    connection: Admitted,
+    room: Room,
+    service: S,
+) -> impl futures::Stream<Item = impl Future<Output = ()>>
 where
     S: Serve + Clone,
     S::Req: DeserializeOwned + tarpc::RequestName,
     S::Resp: Serialize,
 {
-    BaseChannel::with_defaults(codec::transport(connection.0)).execute(service)
+    // Of the frame that is being read. The request that it becomes takes it along.
+    let turn = Arc::new(Mutex::new(None));
+    let next_turn = turn.clone();
+    let frames = connection.0.map_codec(Herald::new).try_filter_map(move |incoming| {
+        let (room, next_turn) = (room.clone(), next_turn.clone());
+        async move {
+            match incoming {
+                Incoming::Frame(frame) => return Ok(Some(frame)),
+                Incoming::Large(bytes) => room.enter(bytes).map(|turn| *next_turn.lock() = Some(turn)).await,
+            }
+            Ok(None)
+        }
+    });
+    BaseChannel::with_defaults(codec::transport(frames)).execute(service).map(move |request| {
+        let turn = turn.lock().take();
+        request.map(|()| drop(turn))
+    })
 }
 
 /// Serves [`requests`] on the caller's task.
