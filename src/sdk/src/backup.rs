@@ -31,7 +31,7 @@ impl Connection {
             *node.lock() = Some(client.clone());
             async move { client.begin_backup(context).await }
         };
-        self.link.request_within(self.patience, PART_TIME, begin).await?;
+        self.link.request_within(self.patience, || PART_TIME, begin).await?;
         let node = node.into_inner().ok_or_else(|| Error::unavailable("no node has answered"))?;
         write(START)?;
         loop {

@@ -182,7 +182,7 @@ impl Connection {
         };
         match request {
             Request::Probe(Probe::VerifyCluster(_) | Probe::TestDestination(_) | Probe::CheckJob(_)) => {
-                self.link.request_within(patience, VERIFY_TIME, send).await
+                self.link.request_within(patience, || VERIFY_TIME, send).await
             }
             _ => self.link.request(patience, call.request.len(), send).await,
         }

@@ -16,6 +16,8 @@ use crate::service::{Answer, Hello, QuorunClient};
 
 /// A little longer than a node waits for its majority, so that its reason arrives.
 const ATTEMPT: Duration = Duration::from_secs(3);
+/// That allows for a link of 64 KB a second.
+const MOST_SLOWNESS: usize = 64;
 const LOOK_FOR_LEADER_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -156,13 +158,17 @@ impl Link {
     where
         Sent: Future<Output = Result<Answer, RpcError>>,
     {
-        self.request_within(patience, allowance(ATTEMPT, bytes), send).await
+        // Each attempt gets longer: on a slow link, or behind other large requests, all would be cut off alike.
+        let (start, longest) = (Instant::now(), allowance(ATTEMPT, MOST_SLOWNESS * bytes));
+        // With no patience, there is no second attempt to learn from the first.
+        let first = if patience.is_zero() { longest } else { allowance(ATTEMPT, bytes) };
+        self.request_within(patience, || longest.min(first + start.elapsed()), send).await
     }
 
     pub async fn request_within<Sent>(
         &self,
         patience: Duration,
-        attempt: Duration,
+        attempt: impl Fn() -> Duration,
         send: impl Fn(QuorunClient, Context) -> Sent,
     ) -> Result<Bytes, Refusal>
     where
@@ -172,7 +178,7 @@ impl Link {
             let contact = self.contact().await?;
             let answer = tokio::select! {
                 biased;
-                answer = send(contact.node.clone(), within(attempt)) => answer.map_err(no_answer),
+                answer = send(contact.node.clone(), within(attempt())) => answer.map_err(no_answer),
                 () = self.deposed(&contact) => Err(Refusal::unavailable("the leader has fallen silent")),
             };
             let Answer { reply, led_elsewhere } =

@@ -14,6 +14,7 @@ mod failover;
 mod fixtures;
 mod hard_days;
 mod jobs;
+mod large_units;
 mod membership;
 mod notifications;
 mod operating;
