@@ -57,9 +57,9 @@ pub async fn job(cluster: &Replicated, caller: Caller, name: Name) -> Result<Vec
         let problems = answer.and_then(|answer| decode::<Vec<Option<String>>>(&answer).map_err(|error| error.message));
         let problems =
             problems.unwrap_or_else(|error| vec![Some(format!("the node did not answer: {error}")); trials.len()]);
-        let finding = |(trial, problem): (Trial, Option<String>)| Finding {
-            ok: problem.is_none(),
-            text: format!("{}, on {node}: {}", trial.label, problem.unwrap_or("the program can be started".to_owned())),
+        let finding = |(trial, problem): (Trial, Option<String>)| {
+            let fine = format!("{} can be started", gist(trial.program()));
+            Finding { ok: problem.is_none(), text: format!("{}, on {node}: {}", trial.label, problem.unwrap_or(fine)) }
         };
         trials.into_iter().zip(problems).map(finding).collect::<Vec<_>>()
     };
@@ -91,13 +91,13 @@ pub fn host(config: &Config) -> Host {
     })
 }
 
-fn attempt(Trial { step, argv, .. }: &Trial, config: &Config) -> Result<(), String> {
+fn attempt(trial @ Trial { step, .. }: &Trial, config: &Config) -> Result<(), String> {
     let launch = process::Launch::new(0, Vec::new(), [], Default::default()).for_step(step, config)?;
     let folder = Path::new(launch.folder.as_deref().unwrap_or("."));
     if !folder.is_dir() {
         return Err(format!("there is no folder {}", folder.display()));
     }
-    let program = argv.first().map_or("", String::as_str);
+    let program = trial.program();
     let search = step.env.get("PATH").map(Into::into).or(std::env::var_os("PATH")).filter(|_| !program.contains('/'));
     let is_program =
         |path: PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);

@@ -32,7 +32,7 @@ fn external_steps_get_their_surroundings_and_keep_their_output() {
         ]"#,
     );
     cluster.ok("apply -f jobs.toml");
-    assert!(cluster.ok("job check j").contains("step 2, on n1: the program can be started"));
+    assert!(cluster.ok("job check j").contains("step 2, on n1: sh can be started"));
     let id = cluster.json("event raise go --argument '$(x); y'")["runs"][0].take();
     cluster.await_run(&id, "FINISHED");
     assert_eq!(cluster.run(&format!("run spool {id}")).stdout, b"$(x); y|a b||/usr|1048576\nn1\nlinux $HOME\n\xff\0");

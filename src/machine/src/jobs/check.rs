@@ -27,6 +27,12 @@ pub struct Trial {
     pub argv: Vec<String>,
 }
 
+impl Trial {
+    pub fn program(&self) -> &str {
+        self.argv.first().map_or("", String::as_str)
+    }
+}
+
 pub fn checklist(state: &State, client: ClientId, name: &Name) -> Result<Checklist, Refusal> {
     let entry = catalog::get(state, client, name)?;
     let (job, info) = (entry.job.clone(), listing::job_info(state, entry));

@@ -256,3 +256,24 @@ fn a_transaction_is_taken_up_to_each_limit_and_refused_past_it() {
         assert!(refused(1).is_some_and(|it| it.kind == RefusalKind::TooLarge && it.message.contains(limit)), "{limit}");
     }
 }
+
+#[test]
+fn a_chain_of_more_than_a_page_shows_the_nearest_runs() {
+    let mut rig = rig();
+    rig.start(&parse("n2"), 0, 1);
+    let job = |name: String, after: &[&str]| {
+        let start = Start { after_job: after.iter().map(parse).collect(), ..Start::default() };
+        Definition::from(Job { start, ..Job::new(parse(name), vec![Step::program(vec!["true".to_owned()])]) })
+    };
+    let mut set = vec![job("first".to_owned(), &[]), job("far".to_owned(), &["near-0"])];
+    set.extend((0..limits::PAGE_ROWS.most - 1).map(|number| job(format!("near-{number}"), &["first"])));
+    rig.call(Apply { set, ..Apply::default() }).unwrap();
+    let id = rig.call(StartJob { name: parse("first"), alone: false, argument: None }).unwrap().id;
+    while report(&mut rig, None) | rig.tick() {}
+
+    let chain = rig.call(ShowChain { id }).unwrap();
+    assert_eq!((chain.len(), chain[0].id), (limits::PAGE_ROWS.most, id));
+    assert!(chain[1..].iter().all(|run| run.job.starts_with("near-")));
+    let near = chain.iter().find(|run| &*run.job == "near-0").unwrap().id;
+    assert!(rig.call(ShowChain { id: near }).unwrap().iter().any(|run| &*run.job == "far"));
+}
