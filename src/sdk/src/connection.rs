@@ -79,6 +79,11 @@ impl Connection {
         Self::producer(self.link.clone(), self.scope.clone(), patience)
     }
 
+    /// Its requests never wait behind this one's.
+    pub(crate) fn apart(&self) -> Self {
+        Self::producer(Arc::new(self.link.apart()), self.scope.clone(), self.patience)
+    }
+
     pub fn client(&self) -> &Name {
         &self.scope.client
     }

@@ -23,8 +23,7 @@ struct Lease {
 
 impl Lease {
     fn keep(connection: &Connection, fence: Fence, asked: Instant) -> Self {
-        // A producer of its own, so that a renewal never waits behind the program's sends.
-        let renewer = connection.with_patience(connection.patience);
+        let renewer = connection.apart();
         let ends = Arc::new(Mutex::new(asked + LEASE.into()));
         let renewed = ends.clone();
         let renewing = tokio::spawn(async move {

@@ -16,8 +16,6 @@ use crate::service::{Answer, Hello, QuorunClient};
 
 /// A little longer than a node waits for its majority, so that its reason arrives.
 const ATTEMPT: Duration = Duration::from_secs(3);
-/// That allows for a link of 64 KB a second.
-const MOST_SLOWNESS: usize = 64;
 const LOOK_FOR_LEADER_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -63,6 +61,18 @@ impl Link {
             addresses,
             current: None.into(),
         })
+    }
+
+    /// To the same cluster, over a connection of its own.
+    pub fn apart(&self) -> Self {
+        Self {
+            credential: self.credential.clone(),
+            token_sha256: self.token_sha256.clone(),
+            trust: self.trust.clone(),
+            pinned: self.pinned,
+            addresses: self.addresses.lock().clone().into(),
+            current: None.into(),
+        }
     }
 
     /// Those of the profile, and those that nodes have told of.
@@ -159,7 +169,7 @@ impl Link {
         Sent: Future<Output = Result<Answer, RpcError>>,
     {
         // Each attempt gets longer: on a slow link, or behind other large requests, all would be cut off alike.
-        let (start, longest) = (Instant::now(), allowance(ATTEMPT, MOST_SLOWNESS * bytes));
+        let (start, longest) = (Instant::now(), longest_attempt(bytes));
         // With no patience, there is no second attempt to learn from the first.
         let first = if patience.is_zero() { longest } else { allowance(ATTEMPT, bytes) };
         self.request_within(patience, || longest.min(first + start.elapsed()), send).await
@@ -219,6 +229,11 @@ impl Link {
             pause = LONGEST_PAUSE.min(2 * pause);
         }
     }
+}
+
+/// It allows for a link of 250 KB a second.
+pub fn longest_attempt(bytes: usize) -> Duration {
+    allowance(ATTEMPT, 16 * bytes)
 }
 
 fn is_unavailable<T>(reply: &Result<T, Refusal>) -> bool {

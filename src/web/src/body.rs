@@ -7,8 +7,9 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use quorun_api::{Refusal, RefusalKind, limits};
-use quorun_wire::{Room, Turn};
+use quorun_wire::Room;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 /// Holds the largest transaction in base64.
 const MOST_BYTES: usize = 48 << 20;
@@ -17,22 +18,25 @@ const SMALL_BYTES: usize = 64 << 10;
 const ARRIVES_WITHIN: Duration = Duration::from_secs(120);
 
 static ROOM: LazyLock<Room> = LazyLock::new(Room::default);
+/// A slow body outlasts its turn, and still takes memory.
+static MEMORY: Semaphore = Semaphore::const_new(5 * MOST_BYTES);
 
-/// Keep the turn for as long as what was read from the body.
-pub async fn read(body: Body) -> Result<(Bytes, Option<Turn>), Refusal> {
+/// Keep the second part for as long as what was read from the body.
+pub async fn read(body: Body) -> Result<(Bytes, impl Sized), Refusal> {
     let too_large = || Refusal::new(RefusalKind::TooLarge, "the limit is 48 MiB for a request's body");
     if body.size_hint().lower() > MOST_BYTES as u64 {
         return Err(too_large());
     }
     let read = async {
-        let expected = body.size_hint().upper().map_or(limits::UNIT_BYTES.most, |bytes| bytes as usize);
+        let most = body.size_hint().upper().map_or(MOST_BYTES, |bytes| bytes as usize);
         let (mut parts, mut bytes, mut turn) = (body.into_data_stream(), Vec::new(), None);
         while let Some(part) = parts.try_next().await.map_err(|error| Refusal::invalid(format!("the body: {error}")))? {
             if bytes.len() + part.len() > MOST_BYTES {
                 return Err(too_large());
             } else if bytes.len() + part.len() > SMALL_BYTES && turn.is_none() {
-                turn = Some(ROOM.enter(expected).await);
-                bytes.reserve(expected);
+                let expected = most.min(limits::UNIT_BYTES.most);
+                turn = Some((MEMORY.acquire_many(most as u32).await, ROOM.enter(expected).await));
+                bytes.reserve(most);
             }
             bytes.extend_from_slice(&part);
         }

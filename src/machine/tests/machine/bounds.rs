@@ -260,7 +260,6 @@ fn a_transaction_is_taken_up_to_each_limit_and_refused_past_it() {
 #[test]
 fn a_chain_of_more_than_a_page_shows_the_nearest_runs() {
     let mut rig = rig();
-    rig.start(&parse("n2"), 0, 1);
     let job = |name: String, after: &[&str]| {
         let start = Start { after_job: after.iter().map(parse).collect(), ..Start::default() };
         Definition::from(Job { start, ..Job::new(parse(name), vec![Step::program(vec!["true".to_owned()])]) })
@@ -269,7 +268,6 @@ fn a_chain_of_more_than_a_page_shows_the_nearest_runs() {
     set.extend((0..limits::PAGE_ROWS.most - 1).map(|number| job(format!("near-{number}"), &["first"])));
     rig.call(Apply { set, ..Apply::default() }).unwrap();
     let id = rig.call(StartJob { name: parse("first"), alone: false, argument: None }).unwrap().id;
-    while report(&mut rig, None) | rig.tick() {}
 
     let chain = rig.call(ShowChain { id }).unwrap();
     assert_eq!((chain.len(), chain[0].id), (limits::PAGE_ROWS.most, id));

@@ -221,7 +221,8 @@ async fn report(
             let batch = batch.clone();
             async move { node.report(context, worker, batch).await }
         };
-        while let Err(error) = connection.link.request(connection.patience, bytes, send).await {
+        let patience = connection.patience.max(crate::link::longest_attempt(bytes));
+        while let Err(error) = connection.link.request(patience, bytes, send).await {
             if error.kind != ErrorKind::Unavailable || stopping.is_cancelled() {
                 return Err(error);
             }
