@@ -17,6 +17,7 @@ use crate::service::{Answer, Hello, QuorunClient};
 /// A little longer than a node waits for its majority, so that its reason arrives.
 const ATTEMPT: Duration = Duration::from_secs(3);
 const LOOK_FOR_LEADER_EVERY: Duration = Duration::from_secs(2);
+const LOOK_FOR_NODES_EVERY: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
 const SUSPECT_AFTER: Duration = Duration::from_millis(300);
@@ -41,6 +42,8 @@ pub struct Link {
     /// The next to try is first.
     addresses: parking_lot::Mutex<VecDeque<String>>,
     current: tokio::sync::Mutex<Option<Contact>>,
+    /// When it last asked its node for the addresses.
+    asked: parking_lot::Mutex<Instant>,
 }
 
 impl Link {
@@ -60,6 +63,7 @@ impl Link {
             pinned,
             addresses,
             current: None.into(),
+            asked: Instant::now().into(),
         })
     }
 
@@ -72,6 +76,7 @@ impl Link {
             pinned: self.pinned,
             addresses: self.addresses.lock().clone().into(),
             current: None.into(),
+            asked: Instant::now().into(),
         }
     }
 
@@ -93,6 +98,11 @@ impl Link {
                 ConnectError::Unreachable(error) => Refusal::unavailable(format!("{address}: {error}")),
             },
         )?;
+        let hello = self.greet(&node).await?;
+        Ok((node, hello))
+    }
+
+    async fn greet(&self, node: &QuorunClient) -> Result<Hello, Refusal> {
         let mut hello = node.hello(within(ATTEMPT)).await.map_err(no_answer)?;
         let mut known = self.addresses.lock();
         if self.pinned {
@@ -100,7 +110,15 @@ impl Link {
         }
         let new: Vec<_> = hello.addresses.iter().filter(|address| !known.contains(address)).cloned().collect();
         known.extend(new);
-        Ok((node, hello))
+        Ok(hello)
+    }
+
+    /// A connection can outlast every node that there was when it was made.
+    async fn learn_of_new_nodes(&self, node: &QuorunClient) {
+        if !self.pinned && self.asked.lock().elapsed() > LOOK_FOR_NODES_EVERY {
+            *self.asked.lock() = Instant::now();
+            self.greet(node).await.ok();
+        }
     }
 
     async fn contact(&self) -> Result<Contact, Refusal> {
@@ -186,9 +204,11 @@ impl Link {
     {
         let once = || async {
             let contact = self.contact().await?;
+            let sent =
+                future::join(self.learn_of_new_nodes(&contact.node), send(contact.node.clone(), within(attempt())));
             let answer = tokio::select! {
                 biased;
-                answer = send(contact.node.clone(), within(attempt())) => answer.map_err(no_answer),
+                ((), answer) = sent => answer.map_err(no_answer),
                 () = self.deposed(&contact) => Err(Refusal::unavailable("the leader has fallen silent")),
             };
             let Answer { reply, led_elsewhere } =

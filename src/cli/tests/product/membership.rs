@@ -69,6 +69,19 @@ fn one_node_grows_to_five_and_each_is_replaced_removed_or_restarted_with_no_fail
     );
 }
 
+#[tokio::test]
+async fn a_connection_learns_of_nodes_that_came_after_it() {
+    let mut cluster = Cluster::start(1);
+    let quorun = cluster.connect().await;
+    (1..3).for_each(|index| add(&mut cluster, index, ""));
+    cluster.await_healthy();
+    // It asks for the addresses once a second.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    quorun.send("f", &1).queue("Q").await.unwrap();
+    cluster.kill(0);
+    quorun.send("f", &2).queue("Q").await.unwrap();
+}
+
 #[test]
 fn a_node_that_drains_or_stops_finishes_its_run_and_takes_no_other() {
     let mut cluster = Cluster::start(3);
